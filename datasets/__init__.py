@@ -1,0 +1,1 @@
+"""Recipes, sampling, noise, the store, its generation and its readers."""

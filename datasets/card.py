@@ -1,0 +1,111 @@
+"""Finishing a complete store: its training statistics and its card."""
+
+import dataclasses
+import json
+from typing import Any
+
+import numpy as np
+
+from shearsim.datasets.metadata import write_metadata
+from shearsim.datasets.recipe import PARAMETERS
+from shearsim.datasets.shards import read_record
+from shearsim.datasets.shear_waves import SPECS
+from shearsim.datasets.splits import SPLITS
+from shearsim.datasets.store import LOCK, Folder, Store
+from shearsim.files import PARTIAL, locked
+
+
+def finish(folder: Folder) -> None:
+    """Clear away what killed writers left, and describe the store if all its samples are in."""
+    # With the whole lock, no writer is at work, and the count cannot change.
+    with locked(folder.path / LOCK):
+        store = Store.open(folder.root)
+        statistics = training_statistics(store)
+        if statistics is None:
+            return
+        for leftover in folder.path.rglob(f"*{PARTIAL}"):
+            leftover.unlink(missing_ok=True)
+        attrs = store.attrs | {"statistics": statistics, "card": _card(store, statistics)}
+        write_metadata(dataclasses.replace(store, attrs=attrs))
+
+
+def training_statistics(store: Store) -> dict[str, dict[str, float]] | None:
+    """Of each array over the training split, from the records; None if a sample is not in."""
+    moments: dict[str, list[list[float]]] = {name: [] for name in store.fields}
+    for shard in reversed(store.shards):
+        done = read_record(store, shard).done
+        for index in store.samples(shard):
+            if index not in done:
+                return None
+            if store.columns["split"][index] == SPLITS.index("train"):
+                for name, rows in moments.items():
+                    rows.append(done[index]["moments"][name])
+    return {name: _pooled(*np.array(rows).T) for name, rows in moments.items() if rows}
+
+
+def _pooled(
+    means: np.ndarray, squares: np.ndarray, least: np.ndarray, greatest: np.ndarray
+) -> dict[str, float]:
+    return {
+        "mean": float(means.mean()),
+        "std": float(np.sqrt(max(squares.mean() - means.mean() ** 2, 0))),
+        "min": float(least.min()),
+        "max": float(greatest.max()),
+    }
+
+
+def split_counts(store: Store) -> str:
+    counts = np.bincount(store.columns["split"], minlength=len(SPLITS))
+    return ", ".join(f"{count} {name}" for count, name in zip(counts, SPLITS, strict=True))
+
+
+def _table(header: list[str], rows: list[list[Any]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    cells = ([f"{cell:.4g}" if isinstance(cell, float) else cell for cell in row] for row in lines)
+    return "\n".join(f"| {' | '.join(row)} |" for row in cells)
+
+
+def _card(store: Store, statistics: dict[str, dict[str, float]]) -> str:
+    recipe, source = store.recipe, store.attrs["phantoms"]["source"]
+    if source == "table with splits":
+        held_out = "The table named the splits."
+    elif recipe.split.by == "index":
+        held_out = "The splits go by index, and hold no values out."
+    else:
+        held_out = f"No two splits share a bin of `{recipe.split.by}` ({recipe.split.bin_width:g} wide)."
+    arrays = [
+        [f"`{name}`", " × ".join(map(str, (store.count, *shape))), *SPECS[name].attrs.values()]
+        for name, shape in store.fields.items()
+    ]
+    ranges = [[f"`{n}`", store.columns[n].min(), store.columns[n].max()] for n in PARAMETERS]
+    training = [[f"`{name}`", *values.values()] for name, values in statistics.items()]
+    versions = ", ".join(f"{name} {number}" for name, number in store.attrs["versions"].items())
+    return f"""# Simulated shear waves in bi-level phantoms
+
+{store.count} samples: {split_counts(store)}. {held_out}
+
+The tissue is linear, elastic and two-dimensional (plane strain), solved by finite elements to a
+relative L2 error of {100 * recipe.solver.accuracy:g} %. The noise is white and Gaussian, at \
+{recipe.noise.snr_db:g} dB. There is no viscosity
+and no speckle, so these are not ultrasound measurements.
+
+## Arrays
+
+{_table(["array", "shape", "units", "holds"], arrays)}
+
+## Phantoms ({source})
+
+{_table(["parameter", "least", "greatest"], ranges)}
+
+## The training split
+
+{_table(["array", "mean", "std", "min", "max"], training)}
+
+## Made from
+
+Seed {store.seed}; {versions}.
+
+```json
+{json.dumps(store.attrs["recipe"], indent=1)}
+```
+"""

@@ -1,0 +1,96 @@
+"""A sample as a file for other programs."""
+
+import io
+from pathlib import Path
+
+import h5py
+import numpy as np
+import scipy.io
+import xarray as xr
+
+from shearsim.base import InputError
+from shearsim.datasets.pool import require_solver
+from shearsim.datasets.reader import open_sample
+from shearsim.datasets.recipe import PARAMETERS
+from shearsim.datasets.store import Location
+from shearsim.files import write_atomically
+from shearsim.meshes.phantom import Phantom
+
+_LAGRANGE_TRIANGLE = 69
+
+
+def export(store: Location, output: Path, sample: int, push: int, noisy: bool) -> None:
+    """The suffix chooses the format: .mat, .h5 or .vtkhdf."""
+    suffix, file = output.suffix.lower(), io.BytesIO()
+    if suffix not in (".mat", ".h5", ".hdf5", ".vtkhdf"):
+        raise InputError(f"output: {output.name} must end in .mat, .h5 or .vtkhdf")
+    data, recipe = open_sample(store, sample)
+    if not 0 <= push < recipe.push.count:
+        raise InputError(f"push: {push} is outside 0..{recipe.push.count - 1}")
+    if suffix == ".vtkhdf":
+        if noisy:
+            raise InputError("noisy: noise lies on the tracked grid, and not in the whole field")
+        require_solver()
+        from shearsim.simulate.field import whole_field
+
+        phantom = Phantom(**{name: data[name].item() for name in PARAMETERS})
+        _write_vtk(file, *whole_field(phantom, recipe, push), recipe.tracking.time_ms)
+    elif suffix == ".mat":
+        scipy.io.savemat(file, _duke_layout(data, push, noisy))
+    else:
+        with h5py.File(file, "w") as group:
+            group.update(_duke_layout(data, push, noisy))
+    write_atomically(output, file.getbuffer())
+
+
+def _duke_layout(data: xr.Dataset, push: int, noisy: bool) -> dict[str, np.ndarray]:
+    """`arfidata` (axial, lateral, time) in µm, `axial` and `lat` in mm, `t` in s; then our own."""
+    movies = data["displacement_noisy" if noisy else "displacement"]
+    every_push = movies.load().transpose("axial", "lateral", "time", "push").values
+    ours = ("modulus", "mask", "map_lateral", "tracked_x_mm", *PARAMETERS)
+    return {
+        "arfidata": every_push[..., push],
+        "axial": data.axial.values,
+        "lat": data.lateral.values,
+        "t": data.time.values / 1000,
+        "arfidata_pushes": every_push,
+    } | {name: data[name].values for name in ours}
+
+
+def _write_vtk(
+    file: io.BytesIO,
+    points_mm: np.ndarray,
+    modulus_kpa: np.ndarray,
+    movie: np.ndarray,
+    time_ms: np.ndarray,
+) -> None:
+    """A VTKHDF time series on one mesh. VTK's y is minus the depth, so the probe is at the top."""
+    cells, nodes, _ = points_mm.shape
+    points, steps = cells * nodes, len(time_ms)
+    upright = np.array([[1, 0, 0], [0, -1, 0]], np.float32)
+    still = np.zeros(steps, np.int64)
+    with h5py.File(file, "w") as top:
+        root = top.create_group("VTKHDF")
+        root.attrs.update(Version=(2, 0), Type=np.bytes_("UnstructuredGrid"))
+        root.update(
+            {
+                "NumberOfPoints": [points],
+                "NumberOfCells": [cells],
+                "NumberOfConnectivityIds": [points],
+                "Points": points_mm.reshape(-1, 2) @ upright,
+                "Connectivity": np.arange(points),
+                "Offsets": np.arange(0, points + 1, nodes),
+                "Types": np.full(cells, _LAGRANGE_TRIANGLE, np.uint8),
+                "CellData/modulus_kpa": modulus_kpa,
+                "PointData/displacement_um": movie.reshape(-1, 2).astype(np.float32) @ upright,
+                "Steps/Values": time_ms,
+                "Steps/NumberOfParts": still + 1,
+                "Steps/PartOffsets": still,
+                "Steps/PointOffsets": still,
+                "Steps/CellOffsets": still[:, None],
+                "Steps/ConnectivityIdOffsets": still[:, None],
+                "Steps/CellDataOffsets/modulus_kpa": still,
+                "Steps/PointDataOffsets/displacement_um": points * np.arange(steps),
+            }
+        )
+        root["Steps"].attrs["NSteps"] = steps

@@ -1,0 +1,65 @@
+"""Every file of a store but its shards: the group, the arrays' metadata, axes and parameters."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.errors import ZarrUserWarning
+
+from shearsim.datasets.codecs import SHARD_SAMPLES, zarr_codecs
+from shearsim.datasets.shear_waves import SPECS, coordinates
+from shearsim.datasets.store import Store
+from shearsim.files import write_atomically
+
+_COLUMN_CHUNK = 65_536
+_FILL = {"float32": np.nan, "float64": np.nan, "uint8": 255, "int64": -1}
+
+
+def outdated_files(store: Store) -> dict[str, bytes]:
+    """The files that differ from what they should be, with the group's own last."""
+    return {key: data for key, data in metadata_files(store).items() if store.folder.read(key) != data}
+
+
+def write_metadata(store: Store) -> None:
+    """Create, extend or mend. Readers follow the group's file, so a kill leaves the old store."""
+    for key, data in outdated_files(store).items():
+        path = store.folder.path / key
+        path.parent.mkdir(exist_ok=True)
+        write_atomically(path, data)
+
+
+def metadata_files(store: Store) -> dict[str, bytes]:
+    files: dict[str, Any] = {}
+    memory = zarr.storage.MemoryStore(files)
+    group = zarr.create_group(memory, attributes=store.attrs)
+
+    def create(name: str, shape: tuple[int, ...], **layout: Any) -> zarr.Array:
+        spec = SPECS[name]
+        attrs: dict[str, Any] = spec.attrs
+        if spec.dtype == "uint8":
+            attrs["_FillValue"] = _FILL["uint8"]
+        if name != "tracked_x_mm" and set(SPECS["tracked_x_mm"].dims) <= set(spec.dims):
+            attrs["coordinates"] = "tracked_x_mm"
+        return group.create_array(
+            name,
+            shape=shape,
+            dtype=spec.dtype,
+            fill_value=_FILL[spec.dtype],
+            dimension_names=spec.dims,
+            attributes=attrs,
+            compressors=zarr_codecs(),
+            chunk_key_encoding={"name": "default", "separator": "."},
+            **layout,
+        )
+
+    for name, shape in store.fields.items():
+        create(name, (store.count, *shape), chunks=(1, *shape), shards=(SHARD_SAMPLES, *shape))
+    for name, values in coordinates(store.recipe).items():
+        create(name, values.shape, chunks=values.shape)[...] = values
+    for name, values in (store.columns | {"sample": np.arange(store.count)}).items():
+        create(name, values.shape, chunks=(_COLUMN_CHUNK,))[...] = values
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Consolidated metadata", ZarrUserWarning)
+        zarr.consolidate_metadata(memory)
+    return {key: files[key].to_bytes() for key in sorted(files, key=lambda k: (k == "zarr.json", k))}

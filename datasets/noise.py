@@ -1,0 +1,47 @@
+"""Rounding and noise. The store and the reader share this code, and so agree to the bit."""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from shearsim.base import Model, Number
+from shearsim.datasets.streams import stream
+
+
+class Noise(Model):
+    """White Gaussian noise on the tracked grid."""
+
+    snr_db: Annotated[Number, Field(ge=-60, le=100)] = 11.0
+    """10·log10(mean square of a push's clean movie / noise variance), from −60 to 100."""
+
+
+def rounded(movies: np.ndarray, accuracy: float) -> np.ndarray:
+    """(push, ...) float32, without the bits that lie far below the solver's accuracy."""
+    return np.stack([_round(movie.astype(np.float32), accuracy * _rms(movie)) for movie in movies])
+
+
+def with_noise(
+    movies: np.ndarray, snr_db: float, seed: int, sample: int, draw: int = 0
+) -> np.ndarray:
+    """(push, ...) float32. Another `draw` gives independent noise; the stored one is 0."""
+    noisy = stream(seed, "noise", sample, draw).standard_normal(movies.shape, dtype=np.float32)
+    for clean, movie in zip(movies, noisy, strict=True):
+        sigma = _rms(clean) * 10 ** (-snr_db / 20)
+        movie *= sigma
+        movie += clean
+        _round(movie, sigma / 2)
+    return noisy
+
+
+def _rms(movie: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(np.square(movie), dtype=np.float64)))
+
+
+def _round(movie: np.ndarray, scale: float) -> np.ndarray:
+    """Round in place, to the largest power of two that is at most a sixteenth of `scale`."""
+    step = 2.0 ** int(np.floor(np.log2(max(scale / 16, 1e-30))))
+    movie /= step
+    np.rint(movie, out=movie)
+    movie *= step
+    return movie

@@ -1,0 +1,158 @@
+"""From a request to a store that is ready for workers. All refusals happen here, before any work."""
+
+import contextlib
+import functools
+import hashlib
+import json
+import os
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shearsim.base import InputError, StoreError, named
+from shearsim.datasets.metadata import outdated_files, write_metadata
+from shearsim.datasets.recipe import MAX_SAMPLES, Recipe, RecipeLike, load_recipe
+from shearsim.datasets.sampling import Columns, draw, phantom_at
+from shearsim.datasets.shards import read_record
+from shearsim.datasets.store import (
+    FORMAT_VERSION,
+    LOCK,
+    Folder,
+    Location,
+    Store,
+    columns_checksum,
+)
+from shearsim.datasets.table import read_phantoms
+from shearsim.files import locked
+from shearsim.simulate.limits import check_size
+
+_LIBRARIES = ("shearsim", "fenics-dolfinx", "gmsh", "numba", "numpy", "scipy", "zarr", "numcodecs")
+
+
+class Plan:
+    """A checked request. Nothing is written until `create`."""
+
+    def __init__(
+        self,
+        recipe: RecipeLike,
+        location: Location,
+        count: int | None = None,
+        seed: int = 0,
+        phantoms: Location | None = None,
+    ) -> None:
+        self.recipe, self.seed = load_recipe(recipe), int(seed)
+        self.folder = Folder(os.fspath(location))
+        self._table, self._source = None, "drawn"
+        if phantoms is None:
+            self.count = self.recipe.count if count is None else int(count)
+        else:
+            self._table, own_splits = read_phantoms(Path(phantoms), self.recipe)
+            self._source = "table with splits" if own_splits else "table"
+            rows = len(self._table["split"])
+            self.count = rows if count is None else int(count)
+            if self.count > rows:
+                raise InputError(f"count: {count} is more than the {rows} rows of {phantoms}")
+        if not 1 <= self.count <= MAX_SAMPLES:
+            raise InputError(f"count: {self.count} is outside 1..{MAX_SAMPLES:,}")
+        if not 0 <= self.seed < 2**53:
+            raise InputError(f"seed: {seed} is outside 0..2^53")
+        self._check_sizes()
+
+    def _check_sizes(self) -> None:
+        if (table := self._table) is None:
+            for phantom in self.recipe.corners():
+                check_size(phantom, self.recipe)
+            return
+        inside, outside = table["inclusion_kpa"], table["background_kpa"]
+        for cost in (1 / outside, outside, table["diameter_mm"] ** 2 / inside):
+            index = int(np.argmax(cost[: self.count]))
+            with named(after=f" (phantom {index + 1} of the table)"):
+                check_size(phantom_at(table, index), self.recipe)
+
+    def create(self) -> Store:
+        """Make the store, or extend or mend it. Any number of processes may do so at once."""
+        store = self.store()
+        if not store.folder.read("zarr.json") or outdated_files(store):
+            with locked(self.folder.path / LOCK):
+                store = self.store()
+                write_metadata(store)
+        return store
+
+    def store(self) -> Store:
+        """The store as `create` would leave it. Raises `StoreError` if the place is taken."""
+        recipe = self.recipe.model_dump(mode="json", exclude={"count"})
+        old = self.folder.attributes()
+        count = max(self.count, old["count"] if old else 0)
+        columns = self._columns(count)
+        attrs = {
+            "format_version": FORMAT_VERSION,
+            "shearsim_id": hashlib.sha256(json.dumps([recipe, self.seed]).encode()).hexdigest()[:16],
+            "recipe": recipe,
+            "seed": self.seed,
+            "count": count,
+            "phantoms": {"source": self._source, "checksum": columns_checksum(columns, count)},
+            "versions": _versions(),
+        }
+        if old is None:
+            store = Store(self.folder, attrs, self.recipe, columns)
+            _check_vacant(store)
+            return store
+        self._check_same(old, columns)
+        if count > old["count"]:  # The card and the statistics are those of the smaller store.
+            old = attrs | {key: old[key] for key in ("shearsim_id", "versions")}
+        return Store(self.folder, old, self.recipe, columns)
+
+    def _columns(self, count: int) -> Columns:
+        if self._table is None:
+            return draw(self.recipe, self.seed, count)
+        return {name: values[:count] for name, values in self._table.items()}
+
+    def _check_same(self, old: dict[str, Any], columns: Columns) -> None:
+        theirs = _flat(Recipe(**old["recipe"]).model_dump(mode="json", exclude={"count"}))
+        ours = _flat(self.recipe.model_dump(mode="json", exclude={"count"}))
+        changed = [f"{k} is {theirs[k]} there, not {v}" for k, v in ours.items() if theirs[k] != v]
+        if changed:
+            fault = f"from another recipe ({'; '.join(changed):.300})"
+        elif old["seed"] != self.seed:
+            fault = f"with seed {old['seed']}, not {self.seed}"
+        elif old["phantoms"] != {
+            "source": self._source,
+            "checksum": columns_checksum(columns, old["count"]),
+        }:
+            fault = f"from other phantoms ({old['count']}, {old['phantoms']['source']})"
+        else:
+            return
+        raise StoreError(f"{self.folder.url} was made {fault}. It is untouched; use another path")
+
+
+def _check_vacant(store: Store) -> None:
+    """Accept a folder with no files, or one whose making was cut short, or that lost its group."""
+    root = store.folder.path
+    holds_files = root.is_file() or any(names for _, _, names in os.walk(root))
+    if not holds_files:
+        return
+    # The lock is a store's first file, and it is looked for last: it may only just have appeared.
+    if not (root / LOCK).exists():
+        raise StoreError(f"{store.folder.url} is not empty, and is not a shearsim store")
+    for path in root.glob("displacement/record.*[0-9]"):
+        for index, entry in read_record(store, int(path.suffix[1:])).done.items():
+            if index >= store.count or entry["key"] != store.sample_key(index):
+                raise StoreError(
+                    f"{store.folder.url} has a damaged zarr.json; only the recipe, seed and count "
+                    "that made it can mend it"
+                )
+
+
+def _flat(table: dict[str, Any]) -> dict[str, Any]:
+    return {f"{name}.{key}": value for name, part in table.items() for key, value in part.items()}
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    found = {}
+    for name in _LIBRARIES:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found

@@ -1,0 +1,107 @@
+"""Reading a store lazily, with an error in place of any sample that is not done."""
+
+import uuid
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from xarray.core import indexing
+
+from shearsim.base import InputError
+from shearsim.datasets import codecs
+from shearsim.datasets.noise import Noise, with_noise
+from shearsim.datasets.recipe import Recipe
+from shearsim.datasets.shards import read_chunk
+from shearsim.datasets.shear_waves import SPECS
+from shearsim.datasets.splits import split_code
+from shearsim.datasets.store import Location, Store
+
+
+def open_store(
+    store: Location,
+    *,
+    split: str | None = None,
+    snr_db: float | None = None,
+    noise_draw: int = 0,
+    chunks: int | None = 1,
+    storage_options: dict[str, Any] | None = None,
+) -> xr.Dataset:
+    """Open a store from a path or an fsspec URL. Reading an unfinished sample raises `StoreError`.
+
+    `split` is "train", "validation" or "test"; the `sample` coordinate keeps the store's indices.
+    `snr_db` makes `displacement_noisy` at another level. Each `noise_draw`, such as an epoch's
+    number, gives it independent noise; 0 is the stored draw.
+    `chunks` is the number of samples in a Dask chunk. None reads on demand without Dask, which is
+    faster for single samples.
+    """
+    opened = Store.open(store, storage_options)
+    if noise_draw < 0:
+        raise InputError(f"noise_draw: {noise_draw} is negative")
+    noise = opened.recipe.noise if snr_db is None else Noise(snr_db=snr_db)
+    data = xr.open_dataset(
+        opened.folder.zarr_store(), engine="zarr", zarr_format=3, mask_and_scale=False, cache=False
+    )
+    codes = opened.columns["split"]
+    samples = np.arange(opened.count) if split is None else np.flatnonzero(codes == split_code(split))
+    data = data.isel(sample=samples)
+    for name, values in opened.columns.items():
+        data[name] = "sample", values[samples], SPECS[name].attrs
+    for name in opened.fields:
+        remade = name == "displacement_noisy" and (noise, noise_draw) != (opened.recipe.noise, 0)
+        array = _Field(opened, name, samples, (noise.snr_db, noise_draw) if remade else None)
+        field = xr.Variable(SPECS[name].dims, indexing.LazilyIndexedArray(array), SPECS[name].attrs)
+        data[name] = field.chunk({"sample": chunks}, name=uuid.uuid4().hex) if chunks else field
+    data["displacement_noisy"].attrs["snr_db"] = noise.snr_db
+    return data
+
+
+def open_sample(store: Location, index: int) -> tuple[xr.Dataset, Recipe]:
+    """One sample, not yet read, and the recipe that made it."""
+    data = open_store(store, chunks=None)
+    if not 0 <= index < data.sizes["sample"]:
+        raise InputError(f"sample: {index} is outside 0..{data.sizes['sample'] - 1}")
+    return data.isel(sample=index), Recipe(**data.attrs["recipe"])
+
+
+def read_field(store: Store, name: str, index: int) -> np.ndarray:
+    return decoded(store, name, read_chunk(store, name, index))
+
+
+def decoded(store: Store, name: str, chunk: bytes) -> np.ndarray:
+    return codecs.decode(chunk, np.empty(store.fields[name], SPECS[name].dtype))
+
+
+class _Field(xr.backends.BackendArray):
+    """One array at some samples. `noise` is the level and draw to add to the clean field."""
+
+    def __init__(
+        self, store: Store, name: str, samples: np.ndarray, noise: tuple[float, int] | None
+    ) -> None:
+        self.store, self.name, self.samples, self.noise = store, name, samples, noise
+        self.shape = (len(samples), *store.fields[name])
+        self.dtype = np.dtype(SPECS[name].dtype)
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
+        support = indexing.IndexingSupport.OUTER
+        return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
+
+    def _read(self, key: tuple[Any, ...]) -> np.ndarray:
+        def cut(values: np.ndarray) -> np.ndarray:
+            for axis in reversed(range(values.ndim)):
+                values = values[(slice(None),) * axis + (key[1 + axis],)]
+            return np.asarray(values)
+
+        indices = self.samples[key[0]]
+        if indices.ndim == 0:
+            return cut(self._sample(int(indices)))
+        shape = cut(np.broadcast_to(0, self.shape[1:])).shape
+        out = np.empty((len(indices), *shape), self.dtype)
+        for row, index in enumerate(indices.tolist()):
+            out[row] = cut(self._sample(index))
+        return out
+
+    def _sample(self, index: int) -> np.ndarray:
+        if self.noise is None:
+            return read_field(self.store, self.name, index)
+        clean = read_field(self.store, "displacement", index)
+        return with_noise(clean, self.noise[0], self.store.seed, index, self.noise[1])

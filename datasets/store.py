@@ -1,0 +1,139 @@
+"""An existing store: what it was made from, and its raw bytes. It may lie at any fsspec URL."""
+
+import functools
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import fsspec
+import google_crc32c
+import numpy as np
+
+from shearsim.base import InputError, StoreError
+from shearsim.datasets.codecs import SHARD_SAMPLES
+from shearsim.datasets.recipe import PARAMETERS, Recipe
+from shearsim.datasets.sampling import Columns
+from shearsim.datasets.shear_waves import field_shapes
+
+FORMAT_VERSION = 1
+# Files of our own lie in an array's folder, where Zarr readers ignore them.
+LOCK = "sample/shearsim.lock"
+
+type Location = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Folder:
+    """A local or remote folder."""
+
+    url: str
+    options: dict[str, Any] | None = None
+    fs: Any = field(init=False, repr=False)
+    root: str = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if "://" not in self.url:
+            # Taken literally, as fsspec gives a meaning to "::" and "~".
+            fs, root = fsspec.filesystem("file"), os.path.abspath(self.url)
+        else:
+            try:
+                fs, root = fsspec.url_to_fs(self.url, **(self.options or {}))
+            except (ImportError, ValueError) as error:
+                raise InputError(f"{self.url}: {error}") from None
+        object.__setattr__(self, "fs", fs)
+        object.__setattr__(self, "root", root)
+
+    @property
+    def path(self) -> Path:
+        """Where to write. Only a file system gives the atomic renames that writing relies on."""
+        if "file" not in self.fs.protocol:
+            raise InputError(f"{self.url}: stores are written to a folder; upload it afterwards")
+        return Path(self.root)
+
+    def read(self, key: str, start: int | None = None, stop: int | None = None) -> bytes:
+        """Part of a file; nothing if it is absent."""
+        try:
+            return self.fs.cat_file(f"{self.root}/{key}", start, stop)
+        except (FileNotFoundError, NotADirectoryError):
+            return b""
+
+    def zarr_store(self) -> Any:
+        from zarr.storage import FsspecStore, LocalStore
+
+        if "file" in self.fs.protocol:
+            return LocalStore(self.root, read_only=True)
+        return FsspecStore.from_url(self.url, self.options, read_only=True)
+
+    def attributes(self) -> dict[str, Any] | None:
+        """The group's attributes, if shearsim wrote them."""
+        try:
+            attrs = json.loads(self.read("zarr.json"))["attributes"]
+            version = attrs["format_version"]
+            missing = {"shearsim_id", "recipe", "seed", "count", "phantoms", "versions"} - set(attrs)
+        except (ValueError, KeyError, TypeError):
+            return None
+        if "shearsim_id" in attrs and version != FORMAT_VERSION:
+            raise StoreError(f"{self.url} has format version {version}; upgrade shearsim to use it")
+        return None if missing else attrs
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    folder: Folder
+    attrs: dict[str, Any]
+    recipe: Recipe
+    columns: Columns
+
+    @classmethod
+    def open(cls, location: Location, options: dict[str, Any] | None = None) -> "Store":
+        import zarr
+
+        folder = Folder(os.fspath(location), options)
+        attrs = folder.attributes()
+        if attrs is None:
+            exists = folder.fs.exists(folder.root)
+            fault = "is not a shearsim store" if exists else "does not exist"
+            raise StoreError(f"{folder.url} {fault}")
+        try:
+            group = zarr.open_group(folder.zarr_store(), mode="r", zarr_format=3)
+            columns = {name: np.asarray(group[name]) for name in (*PARAMETERS, "split")}
+            sound = columns_checksum(columns, attrs["count"]) == attrs["phantoms"]["checksum"]
+        except (ValueError, KeyError, TypeError):
+            sound = False
+        if not sound:
+            raise StoreError(f"the parameters in {folder.url} are damaged; run generate again")
+        return cls(folder, attrs, Recipe(**attrs["recipe"]), columns)
+
+    @property
+    def count(self) -> int:
+        return self.attrs["count"]
+
+    @property
+    def seed(self) -> int:
+        return self.attrs["seed"]
+
+    @functools.cached_property
+    def fields(self) -> dict[str, tuple[int, ...]]:
+        return field_shapes(self.recipe)
+
+    @property
+    def shards(self) -> range:
+        return range(-(-self.count // SHARD_SAMPLES))
+
+    def samples(self, shard: int) -> range:
+        return range(SHARD_SAMPLES * shard, min(SHARD_SAMPLES * (shard + 1), self.count))
+
+    def shard_key(self, name: str, shard: int) -> str:
+        return f"{name}/c.{shard}" + ".0" * len(self.fields[name])
+
+    def sample_key(self, index: int) -> int:
+        """Ties a sample's bytes to this store, this index and this phantom."""
+        values = np.array([index, *(self.columns[name][index] for name in PARAMETERS)], "<f8")
+        return google_crc32c.value(self.attrs["shearsim_id"].encode() + values.tobytes())
+
+
+def columns_checksum(columns: Columns, count: int) -> int:
+    rows = np.column_stack([columns[name][:count] for name in (*PARAMETERS, "split")])
+    return google_crc32c.value(rows.astype("<f8").tobytes())

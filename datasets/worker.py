@@ -1,0 +1,37 @@
+"""A solver process. It takes samples from its parent, and returns them encoded."""
+
+import os
+import sys
+import threading
+from multiprocessing.connection import Connection
+
+from shearsim.base import ShearsimError
+from shearsim.datasets.shards import Encoded
+from shearsim.datasets.shear_waves import make_sample
+
+
+def serve(descriptor: int) -> None:
+    threading.Thread(target=_leave_with_parent, daemon=True).start()
+    parent = Connection(descriptor)
+    import shearsim.simulate.solve  # noqa: F401  A broken install is no sample's fault.
+
+    try:
+        parent.send(None)
+        while True:
+            job = parent.recv()
+            result: Encoded | str
+            try:
+                result = Encoded.of(make_sample(*job))
+            except ShearsimError as error:
+                result = str(error)
+            except Exception as error:
+                result = f"{type(error).__name__}: {error}"
+            parent.send(result)
+    except (EOFError, ConnectionError):
+        os._exit(0)
+
+
+def _leave_with_parent() -> None:
+    """Standard input is a pipe that closes when the parent dies, however it dies."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)

@@ -1,0 +1,1 @@
+"""Classical processing, from plain arrays to plain arrays."""

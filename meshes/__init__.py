@@ -1,0 +1,1 @@
+"""Phantom shapes, their label images and their gmsh meshes."""

@@ -1,0 +1,89 @@
+"""One solve at given settings: mesh, matrices, series and frames."""
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse
+
+from shearsim.base import AccuracyError
+from shearsim.meshes.phantom import Phantom
+from shearsim.meshes.triangles import triangulate
+from shearsim.simulate.experiment import Experiment
+from shearsim.simulate.laguerre import TAPER, frame_weights, tapered
+from shearsim.simulate.lanes import PUSHES, WIDTH
+from shearsim.simulate.limits import most_terms
+from shearsim.simulate.loads import push_load
+from shearsim.simulate.march import March, operators
+from shearsim.simulate.probes import probe_matrix
+from shearsim.simulate.resolution import Resolution
+from shearsim.simulate.system import assemble
+
+
+class Discretisation:
+    """A phantom that is meshed, assembled and factorised, ready for any push."""
+
+    def __init__(self, phantom: Phantom, experiment: Experiment, resolution: Resolution) -> None:
+        self.experiment, self.resolution = experiment, resolution
+        triangles = triangulate(phantom, experiment.domain.outer, resolution.sizes)
+        self.system = assemble(phantom, experiment, triangles, resolution.degree)
+        self._operators = operators(self.system, resolution.s, resolution.dtype)
+
+    def tracked(self) -> np.ndarray:
+        """(component, push, time, axial, lateral) in µm: z, then x if it is asked for."""
+        experiment, z_mm = self.experiment, self.experiment.tracking.axial_mm
+        axes = [1, 0] if experiment.tracking.components == "both" else [1]
+        out = np.empty((len(axes), *experiment.shape), self.resolution.dtype)
+        for first in range(0, experiment.push.count, PUSHES):
+            group = slice(first, first + PUSHES)
+            # Regions overlap, so the pushes share their probes.
+            x_mm, lines = np.unique(experiment.tracked_x_mm[group], return_inverse=True)
+            axis, push, depth, line = np.ix_(axes, *map(range, out[0, group, 0].shape))
+            movie = self.movie(
+                experiment.push.positions_mm[group],
+                probe_matrix(self.system, z_mm, x_mm),
+                (depth * len(x_mm) + lines[push, line], push, axis),
+            )
+            out[:, group] = np.moveaxis(movie, 0, 2)
+        return out
+
+    def movie(
+        self, foci_mm: np.ndarray, probes: scipy.sparse.csr_array, pick: tuple[Any, Any, Any]
+    ) -> np.ndarray:
+        """(time, ...) for up to PUSHES pushes. `pick` indexes (probe, push, x or z)."""
+        loads = [push_load(self.system, self.experiment, self.resolution.sizes, x) for x in foci_mm]
+        keep = WIDTH * pick[0] + 2 * pick[1] + pick[2]
+        march = March(self._operators, np.array(loads), probes, keep.ravel())
+        return self._sum_series(march).reshape(-1, *keep.shape)
+
+    def _sum_series(self, march: March) -> np.ndarray:
+        """(time, value), from a series that goes on until its last fifth no longer matters."""
+        push, time_ms = self.experiment.push, self.experiment.tracking.time_ms
+        terms, size = march.advance(self.resolution.terms), None
+        while True:
+            count, fewer = len(terms), int(0.8 * len(terms))
+            weights = frame_weights(push, time_ms, self.resolution.s, count)
+            whole = tapered(weights, count).astype(march.dtype)
+            last = whole - np.pad(tapered(weights, fewer), ((0, 0), (0, count - fewer)))
+            first = int((1 - TAPER) * fewer)
+            change = norm(last[:, first:].astype(march.dtype) @ terms[first:])
+            if size is None or change <= self.resolution.tail * size:
+                movie = whole @ terms
+                size = norm(movie)
+            excess = change / (self.resolution.tail * size) if size else np.inf
+            if excess <= 1:
+                return movie
+            if not np.isfinite(excess) or count > most_terms(self.experiment, self.resolution):
+                raise AccuracyError(
+                    f"the time series has not settled after {count} terms. Either the wave hardly "
+                    "reaches the probes (raise tracking.frames), or it rings for too long "
+                    "(loosen solver.accuracy, or shorten the record)"
+                )
+            more = math.ceil(count * np.clip(excess ** (1 / 3) - 1, 0.06, 0.5))
+            terms = np.concatenate([terms, march.advance(more)])
+
+
+def norm(values: np.ndarray) -> float:
+    """The L2 norm, which in single precision a very weak or strong push would take out of range."""
+    return float(scipy.linalg.norm(values.ravel(), check_finite=False))

@@ -1,0 +1,58 @@
+"""From the terms of a Laguerre series to frames.
+
+With ℓₖ(t) = exp(−st)·Lₖ(2st), the impulse response is Σ aₖ·2s·(ℓₖ − ℓₖ₊₁). A frame is the same sum
+with each function convolved with the push's waveform, which is done here exactly.
+"""
+
+import numpy as np
+
+from shearsim.simulate.compiled import kernel
+from shearsim.simulate.experiment import Push
+
+# The share of the terms that fades out, as a sharp cut would ring through the earlier frames.
+TAPER = 0.15
+
+
+def frame_weights(push: Push, time_ms: np.ndarray, s: float, terms: int) -> np.ndarray:
+    """(time, term): what each term adds to each frame."""
+    convolved = _convolve(*push.kinks(), time_ms, s, terms + 1)
+    return 2 * s * (convolved[:, :-1] - convolved[:, 1:])
+
+
+def tapered(weights: np.ndarray, terms: int) -> np.ndarray:
+    """The weights of a series that ends after `terms`."""
+    left = (terms - np.arange(terms) - 0.5) / (TAPER * terms)
+    return weights[:, :terms] * np.sin(np.pi / 2 * np.minimum(left, 1)) ** 2
+
+
+@kernel
+def _convolve(
+    delays: np.ndarray,
+    steps: np.ndarray,
+    ramps: np.ndarray,
+    time_ms: np.ndarray,
+    s: float,
+    count: int,
+) -> np.ndarray:
+    """(time, k): ℓₖ convolved with delayed steps and ramps, which integrate it once and twice."""
+    out = np.zeros((len(time_ms), count))
+    for frame, now in enumerate(time_ms):
+        for knot in range(np.searchsorted(delays, now)):
+            t = now - delays[knot]
+            # exp(−st) underflows on long records while Lₖ overflows, so a scale is kept apart.
+            previous, current, log_scale = 0.0, 1.0, -s * t
+            scale = np.exp(log_scale)
+            once = -np.expm1(-s * t) / s
+            twice = (t - once) / s
+            for k in range(count):
+                out[frame, k] += steps[knot] * once + ramps[knot] * twice
+                following = ((2 * k + 1 - 2 * s * t) * current - k * previous) / (k + 1)
+                # ∫(ℓₖ + ℓₖ₊₁) = (ℓₖ − ℓₖ₊₁)/s
+                next_once = scale * (current - following) / s - once
+                once, twice = next_once, (once - next_once) / s - twice
+                previous, current = current, following
+                if abs(current) > 1e100:
+                    previous, current = previous / 1e100, current / 1e100
+                    log_scale += np.log(1e100)
+                    scale = np.exp(log_scale)
+    return out

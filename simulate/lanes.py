@@ -1,0 +1,106 @@
+"""SIMD registers for Numba.
+
+The unknowns of one mesh node fill one register: x and z for each of PUSHES pushes, interleaved.
+Numba's own vectoriser finds no use for loops as short as ours, so the kernels name the
+operations. LLVM lowers them to whatever the CPU has. Arrays are flat, and indices count numbers.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+from shearsim.simulate.resolution import PUSHES
+
+WIDTH = 2 * PUSHES
+
+
+class Register(types.Type):
+    def __init__(self, dtype: types.Float) -> None:
+        self.dtype = dtype
+        super().__init__(f"Register({dtype})")
+
+
+@register_model(Register)
+class _RegisterModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, register: Register) -> None:
+        number = manager.lookup(register.dtype).get_value_type()
+        super().__init__(manager, register, ir.VectorType(number, WIDTH))
+
+
+def _pointer(context: Any, builder: Any, signature: Any, args: Any, count: int) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    index = context.cast(builder, args[1], signature.args[1], types.intp)
+    vector = ir.VectorType(context.get_value_type(signature.args[0].dtype), count)
+    return builder.bitcast(builder.gep(array.data, [index]), vector.as_pointer())
+
+
+def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
+    mask = ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), lanes)
+    return builder.shuffle_vector(vector, vector, mask)
+
+
+def _loader(count: int) -> Callable[..., Any]:
+    @intrinsic
+    def read(_: Any, array: Any, index: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            values = builder.load(_pointer(context, builder, signature, args, count), align=4)
+            return _shuffle(builder, values, [lane % count for lane in range(WIDTH)])
+
+        return Register(array.dtype)(array, index), emit
+
+    return read
+
+
+load = _loader(WIDTH)
+repeat_pair = _loader(2)
+repeat_one = _loader(1)
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, register: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _pointer(context, builder, signature, args, WIDTH), align=4)
+
+    return types.void(array, index, Register(array.dtype)), emit
+
+
+@intrinsic
+def zero(_: Any, array: Any) -> Any:
+    """Zeros of the array's precision."""
+
+    def emit(context: Any, _: Any, signature: Any, args: Any) -> Any:
+        return ir.Constant(context.get_value_type(signature.return_type), None)
+
+    return Register(array.dtype)(array), emit
+
+
+@intrinsic
+def swap(_: Any, register: Any) -> Any:
+    """Exchange x and z in every push."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _shuffle(builder, args[0], [lane ^ 1 for lane in range(WIDTH)])
+
+    return register(register), emit
+
+
+@intrinsic
+def add(_: Any, a: Any, b: Any) -> Any:
+    return a(a, a), lambda context, builder, signature, args: builder.fadd(*args)
+
+
+@intrinsic
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a·b + c."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = args[0].type
+        name = f"llvm.fmuladd.v{WIDTH}f{a.dtype.bitwidth}"
+        shape = ir.FunctionType(vector, [vector] * 3)
+        return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), args)
+
+    return a(a, a, a), emit

@@ -1,0 +1,88 @@
+"""Point values of the field on a grid, as one sparse matrix."""
+
+import numba
+import numpy as np
+import scipy.sparse
+
+from shearsim.base import AccuracyError
+from shearsim.simulate.compiled import kernel
+from shearsim.simulate.system import System
+
+
+def probe_matrix(system: System, z_mm: np.ndarray, x_mm: np.ndarray) -> scipy.sparse.csr_array:
+    """The matrix from nodes to the points (axial, lateral) of a grid with rising axes."""
+    cells, local, outside = _locate(system.cell_points_mm, z_mm, x_mm)
+    if not outside.max() < 1e-6:
+        raise AccuracyError("a probe lies in no cell of the mesh")
+    return evaluation_matrix(system, cells, local)
+
+
+def evaluation_matrix(
+    system: System, cells: np.ndarray, local: np.ndarray
+) -> scipy.sparse.csr_array:
+    """The matrix from nodes to points that are given by cell and by reference coordinates."""
+    values = system.element.tabulate(0, local)[0, :, :, 0]
+    starts = np.arange(0, values.size + 1, values.shape[1])
+    return scipy.sparse.csr_array(
+        (values.ravel(), system.cell_nodes[cells].ravel(), starts),
+        shape=(len(cells), system.mass.shape[0]),
+    )
+
+
+@kernel
+def _locate(cell_points: np.ndarray, z_mm: np.ndarray, x_mm: np.ndarray) -> tuple[np.ndarray, ...]:
+    """For each point: its cell, its place in the reference triangle, and how far outside that is."""
+    count = len(z_mm) * len(x_mm)
+    cells, local, outside = np.zeros(count, np.int64), np.zeros((count, 2)), np.full(count, np.inf)
+    for cell, points in enumerate(cell_points):
+        x, z = _monomials(points[:, 0]), _monomials(points[:, 1])
+        for i in _within(points[:, 1], z_mm):
+            for j in _within(points[:, 0], x_mm):
+                a, b, miss = _pull_back(x, z, x_mm[j], z_mm[i])
+                at = i * len(x_mm) + j
+                if miss < outside[at]:
+                    cells[at], local[at, 0], local[at, 1], outside[at] = cell, a, b, miss
+    return cells, local, outside
+
+
+@numba.njit
+def _within(p: np.ndarray, axis: np.ndarray) -> range:
+    """The part of an axis that a cell can cover: a curved edge stays within its Bézier hull."""
+    hull = (
+        *(p[0], p[1], p[2]),
+        *(2 * p[3] - (p[1] + p[2]) / 2, 2 * p[4] - (p[0] + p[2]) / 2, 2 * p[5] - (p[0] + p[1]) / 2),
+    )
+    slack = 1e-9 * (max(hull) - min(hull))
+    return range(np.searchsorted(axis, min(hull) - slack), np.searchsorted(axis, max(hull) + slack))
+
+
+@numba.njit
+def _monomials(p: np.ndarray) -> tuple[float, ...]:
+    """The coefficients of 1, a, b, a², ab and b² in a quadratic with these six nodal values."""
+    return (
+        p[0],
+        4 * p[5] - 3 * p[0] - p[1],
+        4 * p[4] - 3 * p[0] - p[2],
+        2 * (p[0] + p[1] - 2 * p[5]),
+        4 * (p[0] + p[3] - p[4] - p[5]),
+        2 * (p[0] + p[2] - 2 * p[4]),
+    )
+
+
+@numba.njit(error_model="numpy")
+def _pull_back(
+    x: tuple[float, ...], z: tuple[float, ...], x_mm: float, z_mm: float
+) -> tuple[float, float, float]:
+    """Newton's method on a cell's map."""
+    a = b = 1 / 3
+    for _ in range(20):
+        dx = x[0] - x_mm + a * (x[1] + a * x[3] + b * x[4]) + b * (x[2] + b * x[5])
+        dz = z[0] - z_mm + a * (z[1] + a * z[3] + b * z[4]) + b * (z[2] + b * z[5])
+        xa, xb = x[1] + 2 * a * x[3] + b * x[4], x[2] + a * x[4] + 2 * b * x[5]
+        za, zb = z[1] + 2 * a * z[3] + b * z[4], z[2] + a * z[4] + 2 * b * z[5]
+        jacobian = xa * zb - xb * za
+        da, db = (zb * dx - xb * dz) / jacobian, (xa * dz - za * dx) / jacobian
+        a, b = a - da, b - db
+        if abs(da) + abs(db) < 1e-9:
+            return a, b, max(-a, -b, a + b - 1)
+    return a, b, np.inf

@@ -1,0 +1,1 @@
+"""Submission of array jobs to Slurm."""

@@ -1,0 +1,3 @@
+from shearsim.cli import main
+
+main()

@@ -1,0 +1,131 @@
+"""What every package shares: the errors, the frozen model and its number types."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+
+class ShearsimError(Exception):
+    """A fault that the user can mend. The command line prints it without a traceback."""
+
+
+class InputError(ShearsimError, ValueError):
+    """A recipe, table or argument that cannot be used."""
+
+
+class AccuracyError(ShearsimError):
+    """The solver cannot reach the accuracy that was asked for."""
+
+
+class StoreError(ShearsimError):
+    """A store that is absent, foreign, unfinished or damaged."""
+
+
+@contextmanager
+def named(before: str = "", after: str = "") -> Iterator[None]:
+    """Say where the fault lies, on each line of any `InputError` from the block."""
+    try:
+        yield
+    except InputError as error:
+        lines = (before + line + after for line in str(error).splitlines())
+        raise InputError("\n".join(lines)) from None
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError("the file is not UTF-8 text; save it as UTF-8") from None
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"{str(value).lower()} is not a number")
+    return value
+
+
+def _positive(value: float) -> float:
+    if value <= 0:
+        raise ValueError(f"{value:g} is not positive")
+    return value
+
+
+def _not_negative(value: float) -> float:
+    if value < 0:
+        raise ValueError(f"{value:g} is negative")
+    return value
+
+
+Number = Annotated[float, BeforeValidator(_not_boolean), Field(allow_inf_nan=False)]
+Positive = Annotated[Number, AfterValidator(_positive)]
+NotNegative = Annotated[Number, AfterValidator(_not_negative)]
+Count = Annotated[int, BeforeValidator(_not_boolean), AfterValidator(_positive)]
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the nearest choice, or all of them."""
+    choices = list(choices)
+    near = difflib.get_close_matches(word, choices, n=1)
+    return f"did you mean {near[0]}?" if near else f"choose from {', '.join(choices)}"
+
+
+class Model(BaseModel):
+    """A frozen, validated record. Bad values raise `InputError`, which names the field."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+    def __init__(self, /, **fields: Any) -> None:
+        try:
+            super().__init__(**fields)
+        except ValidationError as error:
+            raise InputError(_describe(error)) from None
+
+    # Pydantic then builds nested models itself, so that a fault keeps its whole dotted name.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, fields: Any) -> Any:
+        for key in fields if isinstance(fields, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key}; {suggestion(key, cls.model_fields)}")
+        return fields
+
+    def replace(self, **changes: Any) -> Self:
+        """A validated copy. A dict changes only the named fields of a nested model."""
+        return type(self)(**merge(self.model_dump(), changes))
+
+
+def merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """`base` with `changes` laid over it, table by table."""
+    merged = dict(base)
+    for key, value in changes.items():
+        nested = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = merge(base[key], value) if nested else value
+    return merged
+
+
+def _describe(error: ValidationError) -> str:
+    lines = []
+    for fault in error.errors():
+        if fault["type"] == "value_error":
+            text = str(fault["ctx"]["error"])
+        elif fault["type"] == "missing":
+            text = "is required"
+        else:
+            text = f"{fault['msg'].removeprefix('Input ')}, not {fault['input']!r:.60}"
+        name = ".".join(part for part in fault["loc"] if isinstance(part, str))
+        lines.append(f"{name}: {text}" if name else text)
+    return "\n".join(dict.fromkeys(lines))

@@ -1,0 +1,194 @@
+"""The command line. Each command imports what it needs, so that `--help` answers at once."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+app = typer.Typer(
+    help="Simulate shear waves in tissue phantoms, and store them as Zarr datasets.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Recipe = Annotated[str, Argument(metavar="RECIPE", help="A built-in name (paper) or a TOML file.")]
+Store = Annotated[str, Argument(metavar="STORE", help="The store's folder.")]
+Count = Annotated[int | None, Option(metavar="N", help="Samples; by default, the recipe's count.")]
+Seed = Annotated[int, Option(metavar="S", help="Seed of the phantoms and the noise.")]
+Phantoms = Annotated[
+    Path | None, Option(metavar="TABLE.csv", help="One phantom a row, in place of random ones.")
+]
+Sample = Annotated[int, Option(metavar="N", help="Index of the sample.")]
+Output = Annotated[Path, Option("--output", "-o", metavar="FILE", help="The file to write.")]
+
+
+@app.command()
+def generate(
+    recipe: Recipe,
+    store: Store,
+    count: Count = None,
+    seed: Seed = 0,
+    phantoms: Phantoms = None,
+    workers: Annotated[
+        int | None, Option(metavar="N", help="Solver processes; by default, one a core.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")
+    ] = None,
+) -> None:
+    """Make a dataset, or resume or extend one.
+
+    Under mpirun or srun, the ranks share the work.
+    """
+    from shearsim.datasets import card, generate, launchers, store as stores
+
+    request = {"count": count, "seed": seed, "workers": workers}
+    made = generate.generate(recipe, store, phantoms=phantoms, scheduler=scheduler, **request)
+    place = launchers.find_place()
+    if place.size > 1 and not place.world:
+        print(f"task {place.rank} of {place.size}: {made}")
+    elif place.rank == 0:
+        print(f"{made}. {store} has {card.split_counts(stores.Store.open(store))}.")
+
+
+@app.command()
+def submit(
+    recipe: Recipe,
+    store: Store,
+    count: Count = None,
+    seed: Seed = 0,
+    phantoms: Phantoms = None,
+    tasks: Annotated[
+        int | None, Option(metavar="N", help="Array tasks; by default, about 10 minutes each.")
+    ] = None,
+    partition: Annotated[str | None, Option(metavar="NAME", help="Slurm partition.")] = None,
+    account: Annotated[str | None, Option(metavar="NAME", help="Slurm account.")] = None,
+    time: Annotated[
+        str | None, Option(metavar="LIMIT", help="Time limit; by default, from the estimate.")
+    ] = None,
+    mem: Annotated[
+        str | None, Option(metavar="SIZE", help="Memory of a task; by default, from the estimate.")
+    ] = None,
+    cpus_per_task: Annotated[int, Option(metavar="N", help="Solver processes in a task.")] = 1,
+    throttle: Annotated[int | None, Option(metavar="N", help="Most tasks at one time.")] = None,
+    sbatch: Annotated[
+        list[str] | None, Option(metavar="FLAG", help="Any other flag: --sbatch=--qos=low.")
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Print the scripts and the estimate, and do nothing.")
+    ] = False,
+) -> None:
+    """Make a dataset with a Slurm array job.
+
+    A second job waits for the array, then verifies and finishes the store.
+    """
+    from shearsim.datasets.plan import Plan
+    from shearsim.slurm.submit import Site, Submission
+
+    site = Site(
+        tasks=tasks,
+        partition=partition,
+        account=account,
+        time=time,
+        mem=mem,
+        cpus_per_task=cpus_per_task,
+        throttle=throttle,
+        sbatch=tuple(sbatch or ()),
+    )
+    submission = Submission(Plan(recipe, store, count, seed, phantoms), site)
+    print(submission.preview() if dry_run else submission.submit())
+
+
+@app.command()
+def status(
+    store: Store,
+    quick: Annotated[
+        bool, Option("--quick", help="Read only the records and indices, not the samples.")
+    ] = False,
+) -> None:
+    """Show what is done, missing, failed or damaged, and why.
+
+    Exits 0 only if every sample is done.
+    """
+    from shearsim.datasets import progress
+
+    found = progress.status(store, quick=quick, progress=True)
+    print(found)
+    raise typer.Exit(0 if found.complete else 1)
+
+
+@app.command()
+def verify(
+    store: Store,
+    mark: Annotated[
+        bool, Option("--mark", help="Remove damaged samples, so that generate makes them again.")
+    ] = False,
+) -> None:
+    """Check a store's bytes, frames, splits and wave speeds.
+
+    Exits 0 only if it is complete and sound.
+    """
+    from shearsim.datasets import verify
+
+    report = verify.verify(store, mark=mark, progress=True)
+    print(report)
+    raise typer.Exit(0 if report.sound else 1)
+
+
+@app.command()
+def show(store: Store, output: Output, sample: Sample = 0) -> None:
+    """Draw a sample (.png, .pdf, .svg), or film its waves (.gif)."""
+    from shearsim import pictures
+
+    pictures.show(store, output, sample)
+
+
+@app.command()
+def export(
+    store: Store,
+    output: Output,
+    sample: Sample = 0,
+    push: Annotated[int, Option(metavar="K", help="Index of the push.")] = 0,
+    noisy: Annotated[bool, Option("--noisy", help="Write the noisy movie.")] = False,
+) -> None:
+    """Write a sample for MATLAB, HDF5 or ParaView.
+
+    .mat and .h5 have the layout of Duke's fem tools. .vtkhdf has the mesh and the whole field.
+    """
+    from shearsim.datasets import export
+
+    export.export(store, output, sample, push, noisy)
+
+
+@app.command(hidden=True)
+def task(store: Store, count: int, index: int, tasks: int, workers: int) -> None:
+    """One task of an array job. It needs only the store."""
+    from shearsim.datasets import generate, launchers, store as stores
+
+    place = launchers.Place(index, tasks)
+    print(generate.work(stores.Store.open(store), count, place, workers, progress=True))
+
+
+@app.command(hidden=True)
+def finish(store: Store) -> None:
+    """The job that follows an array job."""
+    from shearsim.datasets import card, store as stores
+
+    card.finish(stores.Folder(store))
+    verify(store)
+
+
+def main() -> None:
+    try:
+        app(prog_name="shearsim")
+    except Exception as error:
+        from shearsim.base import ShearsimError
+
+        if not isinstance(error, ShearsimError | OSError):
+            raise
+        has_file = isinstance(error, OSError) and error.filename
+        sys.exit(f"error: {error.filename}: {error.strerror}" if has_file else f"error: {error}")

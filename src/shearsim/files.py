@@ -1,0 +1,47 @@
+"""Files that many processes share, and that any of them may be killed while writing."""
+
+import errno
+import fcntl
+import os
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+PARTIAL = ".partial"
+# File locks belong to a whole process, so they do not keep its threads apart.
+_threads = threading.RLock()
+
+
+def write_atomically(path: Path, *pieces: bytes | memoryview) -> None:
+    """Replace `path` in one step, with bytes that have reached the disk."""
+    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}{PARTIAL}")
+    try:
+        with open(partial, "wb") as file:
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    except BaseException as error:
+        partial.unlink(missing_ok=True)
+        if isinstance(error, OSError):
+            error.filename = str(path)
+        raise
+
+
+@contextmanager
+def locked(path: Path, slot: int | None = None) -> Iterator[None]:
+    """Hold one slot of a lock file, or all of them.
+
+    The kernel drops a lock when its holder dies, so none is ever stale.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with _threads, open(path, "a") as file:
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX, *((0, 0) if slot is None else (1, slot)))
+        except OSError as error:
+            # Some cluster file systems have no locks. There, callers rely on atomic renames.
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+        yield

@@ -1,0 +1,155 @@
+"""Pictures and films of a sample."""
+
+import io
+import itertools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle
+from PIL import Image
+
+from shearsim.base import InputError
+from shearsim.datasets.reader import open_sample
+from shearsim.datasets.recipe import Recipe
+from shearsim.datasets.splits import SPLITS
+from shearsim.datasets.store import Location
+from shearsim.files import write_atomically
+
+_STILLS = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
+_MOVIES = {"displacement": "clean", "displacement_noisy": "noisy"}
+_MOMENTS = 3
+_MOST_PUSHES = 8
+_MOST_FILM_FRAMES = 150
+
+
+def show(store: Location, output: Path, sample: int = 0) -> None:
+    suffix = output.suffix.lower()
+    if suffix not in (*_STILLS, ".gif"):
+        raise InputError(f"output: {output.name} must end in {', '.join(_STILLS)} or .gif")
+    data, recipe = open_sample(store, sample)
+    data = data.isel(push=_spread(data.sizes["push"], _MOST_PUSHES)).load()
+    file = io.BytesIO()
+    if suffix == ".gif":
+        first, *rest = _film(_Drawing(data, recipe))
+        first.save(file, "gif", save_all=True, append_images=rest, duration=80, loop=0, optimize=False)
+    else:
+        _sheet(_Drawing(data, recipe)).savefig(file, format=suffix[1:], dpi=100)
+    write_atomically(output, file.getbuffer())
+
+
+def _spread(count: int, most: int) -> np.ndarray:
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+
+
+def _edges(centres: Any, step: float) -> tuple[float, float]:
+    return float(centres[0]) - step / 2, float(centres[-1]) + step / 2
+
+
+class _Drawing:
+    """The panels that the picture and the film share."""
+
+    def __init__(self, data: xr.Dataset, recipe: Recipe) -> None:
+        self.data, self.recipe = data, recipe
+        self.depths = _edges(data.axial, recipe.tracking.axial_step_mm)[::-1]
+        peak = float(np.abs(data.displacement).max())
+        self.colours: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -peak, "vmax": peak}
+
+    @property
+    def title(self) -> str:
+        data = self.data
+        phantom = f"{data.background_kpa.item():.1f} kPa"
+        if data.diameter_mm:
+            inclusion = f"{data.diameter_mm.item():.1f} mm inclusion of {data.inclusion_kpa.item():.1f}"
+            phantom = f"{inclusion} kPa in {phantom}"
+        where = f"Sample {data['sample'].item()} ({SPLITS[data.split.item()]})"
+        return f"{where}: {phantom}; noise at {self.recipe.noise.snr_db:g} dB"
+
+    def modulus(self, axes: Any) -> None:
+        across = _edges(self.data.map_lateral, self.recipe.labels.lateral_step_mm)
+        image = axes.imshow(self.data.modulus, extent=(*across, *self.depths), vmin=0, aspect="auto")
+        axes.set(title="Young's modulus", xlabel="x, mm", ylabel="depth, mm")
+        axes.figure.colorbar(image, ax=axes, label="kPa", location="bottom")
+
+    def lines(self, push: int) -> tuple[float, float]:
+        return _edges(self.data.tracked_x_mm[push], self.recipe.tracking.lateral_step_mm)
+
+    def frame(self, axes: Any, name: str, push: int, time: int) -> Any:
+        data, extent = self.data, (*self.lines(push), *self.depths)
+        image = axes.imshow(data[name].values[push, time], extent=extent, aspect="auto", **self.colours)
+        centre, radius = (data.x_mm.item(), data.z_mm.item()), data.diameter_mm.item() / 2
+        axes.add_artist(Circle(centre, radius, fill=False, linewidth=0.7, linestyle="--"))
+        axes.tick_params(labelsize=8)
+        return image
+
+
+def _sheet(drawing: _Drawing) -> Figure:
+    """A row for each push: clean beside noisy at three times, then space against time."""
+    data, recipe = drawing.data, drawing.recipe
+    pushes, time_ms = data.sizes["push"], data.time.values
+    figure = Figure((13.5, max(1.0 + 1.85 * pushes, 4.5)), layout="constrained")
+    figure.suptitle(drawing.title)
+    left, right = figure.subfigures(1, 2, width_ratios=(1, 3.1))
+    label, key = left.subplots(2, height_ratios=(40, 1))
+    drawing.modulus(label)
+    label.set(aspect="equal")
+    widths = [1] * 2 * _MOMENTS + [3]
+    grid = right.subplots(pushes, len(widths), width_ratios=widths, squeeze=False)
+    # When the front has come a fifth, a half and four fifths of the way across the background.
+    reached = np.quantile(np.abs(data.lateral), np.linspace(0.15, 0.85, _MOMENTS))
+    speed = recipe.material.shear_speed_m_s(data.background_kpa.item())
+    times = np.searchsorted(time_ms, reached / speed + recipe.push.duration_ms).clip(1, len(time_ms) - 1)
+    depth = int(np.abs(data.axial.values - data.z_mm.item()).argmin())
+    for push, (*panels, history) in enumerate(grid):
+        for axes, (time, name) in zip(panels, itertools.product(times, _MOVIES), strict=True):
+            image = drawing.frame(axes, name, push, time)
+            axes.tick_params(left=axes is panels[0], labelleft=axes is panels[0])
+            axes.set_title(f"{time_ms[time]:.2f} ms\n{_MOVIES[name]}" * (push == 0), size=10)
+        panels[0].set_ylabel(f"push {data.push[push].item()}\ndepth, mm")
+        extent = (*_edges(time_ms, time_ms[1]), *drawing.lines(push))
+        traces = data.displacement.values[push, :, depth].T
+        history.imshow(traces, extent=extent, origin="lower", aspect="auto", **drawing.colours)
+        history.set_ylabel("x, mm")
+        history.tick_params(labelsize=8)
+    grid[0, -1].set_title(f"at a depth of {data.axial[depth].item():.1f} mm\nclean", size=10)
+    for axes in grid[-1]:
+        axes.set_xlabel("time, ms" if axes is grid[-1, -1] else "x, mm")
+    left.colorbar(image, cax=key, label="axial displacement, µm", orientation="horizontal")
+    return figure
+
+
+def _film(drawing: _Drawing) -> list[Image.Image]:
+    """The modulus, and each push's clean movie above its noisy one."""
+    data, pushes = drawing.data, drawing.data.sizes["push"]
+    figure = Figure((max(4.6 + 1.15 * pushes, 8), 5.4), dpi=90, layout="constrained")
+    canvas = FigureCanvasAgg(figure)
+    figure.suptitle(drawing.title, size=10)
+    places = figure.add_gridspec(len(_MOVIES), 1 + pushes, width_ratios=[2.8] + [1] * pushes)
+    label = figure.add_subplot(places[:, 0])
+    drawing.modulus(label)
+    label.set(aspect="equal")
+    panels = {}
+    for (row, name), push in itertools.product(enumerate(_MOVIES), range(pushes)):
+        axes = figure.add_subplot(places[row, 1 + push])
+        panels[name, push] = drawing.frame(axes, name, push, 0)
+        axes.set_title(f"push {data.push[push].item()}, {_MOVIES[name]}", size=9)
+        axes.tick_params(labelleft=push == 0)
+    figure.colorbar(panels[name, push], ax=[image.axes for image in panels.values()], label="µm")
+    clock = figure.text(0.02, 0.9, "", animated=True)
+    canvas.draw()
+    # Only the waves and the clock are drawn again for each frame.
+    backdrop, frames = canvas.copy_from_bbox(figure.bbox), []
+    for time in _spread(data.sizes["time"], _MOST_FILM_FRAMES):
+        canvas.restore_region(backdrop)
+        clock.set_text(f"{data.time[time].item():.2f} ms")
+        figure.draw_artist(clock)
+        for (name, push), image in panels.items():
+            image.set_data(data[name].values[push, time])
+            for artist in image, *image.axes.patches, *image.axes.spines.values():
+                image.axes.draw_artist(artist)
+        frames.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
+    palette = frames[len(frames) // 3].quantize(dither=Image.Dither.NONE)
+    return [frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames]
