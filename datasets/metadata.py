@@ -1,13 +1,16 @@
 """Every file of a store but its shards: the group, the arrays' metadata, axes and parameters."""
 
+import json
 import warnings
 from typing import Any
 
 import numpy as np
 import zarr
+from numcodecs import blosc
+from zarr.core.metadata import ArrayV3Metadata
 from zarr.errors import ZarrUserWarning
 
-from shearsim.datasets.codecs import SHARD_SAMPLES, zarr_codecs
+from shearsim.datasets.codecs import SHARD_SAMPLES, is_sound, zarr_codecs
 from shearsim.datasets.shear_waves import SPECS, coordinates
 from shearsim.datasets.store import Store
 from shearsim.files import write_atomically
@@ -19,6 +22,27 @@ _FILL = {"float32": np.nan, "float64": np.nan, "uint8": 255, "int64": -1}
 def outdated_files(store: Store) -> dict[str, bytes]:
     """The files that differ from what they should be, with the group's own last."""
     return {key: data for key, data in metadata_files(store).items() if store.folder.read(key) != data}
+
+
+def unlike_files(store: Store) -> list[str]:
+    """The files that would read wrongly. Another Zarr or Blosc may write the same in other bytes."""
+
+    def meaning(key: str, data: bytes) -> Any:
+        if not key.endswith("zarr.json"):
+            return is_sound(data) and blosc.decompress(data[:-4])
+        try:
+            return _parsed(json.loads(data))
+        except (ValueError, TypeError, KeyError, AttributeError):
+            return None
+
+    outdated = outdated_files(store).items()
+    return [k for k, data in outdated if meaning(k, data) != meaning(k, store.folder.read(k))]
+
+
+def _parsed(node: dict[str, Any]) -> Any:
+    if node["node_type"] == "array":
+        return json.dumps(ArrayV3Metadata.from_dict(node).to_dict(), sort_keys=True, default=str)
+    return {name: _parsed(part) for name, part in node["consolidated_metadata"]["metadata"].items()}
 
 
 def write_metadata(store: Store) -> None:

@@ -17,10 +17,12 @@ from sksparse import cholmod
 
 from shearsim.base import AccuracyError
 from shearsim.simulate.compiled import kernel
-from shearsim.simulate.lanes import WIDTH, add, fma, load, repeat_pair, store, swap, zero
+from shearsim.simulate.lanes import WIDTH, add, fma, load, prefetch, repeat_pair, store, swap, zero
 
 # Wider fronts are split, which leaves the heavy work to BLAS.
 MAX_PIVOTS = 24
+# How many numbers ahead of a sweep the panels are fetched. It pays once they outgrow the cache.
+_AHEAD = 1024
 
 
 class Factor(NamedTuple):
@@ -240,6 +242,7 @@ def _forward(
         for j in range(k):
             p, v = at + row * i + 4 * j, load(own, WIDTH * j)
             w = swap(v)
+            prefetch(panels, at + row * i + 16 * j + _AHEAD)
             a0, b0 = _block(panels, p, v, w, a0, b0)
             a1, b1 = _block(panels, p + row, v, w, a1, b1)
             a2, b2 = _block(panels, p + 2 * row, v, w, a2, b2)
@@ -262,11 +265,13 @@ def _backward(
     members: np.ndarray, k: int, panels: np.ndarray, at: int, x: np.ndarray, own: np.ndarray
 ) -> None:
     """x₁ = F₁₁⁻¹·x₁ − (F₂₁F₁₁⁻¹)ᵀ·x₂. Swapping the sum, not the input, transposes a block."""
-    j = 0
+    j, ahead = 0, at - _AHEAD
     while j + 4 <= k:
         a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = zero(x)
         for i, node in enumerate(members):
             p, v = at + 4 * (k * i + j), load(x, node)
+            ahead -= 16
+            prefetch(panels, ahead)
             a0, b0 = _block(panels, p, v, v, a0, b0)
             a1, b1 = _block(panels, p + 4, v, v, a1, b1)
             a2, b2 = _block(panels, p + 8, v, v, a2, b2)

@@ -24,6 +24,9 @@ def push_load(system: System, experiment: Experiment, sizes: Sizes, x_mm: float)
     """(node,): the z-components of the push at `x_mm`, scaled to give displacement in µm."""
     push, outer = experiment.push, experiment.domain.outer
     step_mm = float(sizes.at(np.array(x_mm), np.array(push.z_mm))) / system.element.degree
+    # Far away, the points' forces blur into the Gaussian. Probes among them need a finer rule.
+    if np.abs(experiment.tracking.lateral_mm).min() < _FOOTPRINT * push.sigma_x_mm:
+        step_mm /= 3
     x, x_weights = _gaussian(x_mm, push.sigma_x_mm, outer.left, outer.right, step_mm)
     z, z_weights = _gaussian(
         push.z_mm, push.sigma_z_mm, outer.top, outer.bottom, step_mm * sizes.stretch

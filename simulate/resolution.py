@@ -60,7 +60,7 @@ def derive(phantom: Phantom, experiment: Experiment, refinement: float = 1.0) ->
     # N terms hold frequencies up to ω at time t if N ≥ t(ω² + s²)/2s, which is least at s = ω.
     s = max(frequency_at(beyond, 3 * accuracy), 8 / record_ms)
     # Rounding acts like a change of ω² by ε·s², whose effect grows with the square of time.
-    single = 1e-7 * (s * record_ms) ** 2 < accuracy / 5 and accuracy >= 1e-3
+    single = 4e-9 * (s * record_ms) ** 2 + 3e-5 < accuracy / 5
     return Resolution(
         _sizes(phantom, experiment, size_mm).finer(refinement),
         degree,

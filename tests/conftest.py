@@ -1,0 +1,38 @@
+import shutil
+
+import pytest
+from hypothesis import settings
+
+import shearsim
+from tests.helpers import COUNT, SMALL
+
+settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def recipe_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("recipes") / "small.toml"
+    path.write_text(SMALL)
+    return path
+
+
+@pytest.fixture(scope="session")
+def undisturbed(tmp_path_factory, recipe_file):
+    """A finished store of COUNT small samples. Tests only read it."""
+    path = tmp_path_factory.mktemp("stores") / "small.zarr"
+    shearsim.generate(recipe_file, path, count=COUNT, workers=2)
+    return path
+
+
+@pytest.fixture
+def copy(undisturbed, tmp_path):
+    return shutil.copytree(undisturbed, tmp_path / "copy.zarr")
+
+
+@pytest.fixture(scope="session")
+def paper(tmp_path_factory):
+    """24 samples of the paper's recipe. Tests only read it."""
+    path = tmp_path_factory.mktemp("stores") / "paper.zarr"
+    shearsim.generate("paper", path, count=24)
+    return path

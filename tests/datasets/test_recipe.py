@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+
+from shearsim import load_recipe
+from shearsim.base import InputError
+from shearsim.datasets.plan import Plan
+from shearsim.datasets.recipe import Recipe
+
+
+def test_the_paper_recipe_is_the_defaults_and_has_the_papers_grid():
+    recipe = load_recipe("paper")
+    assert recipe == Recipe()
+    assert recipe.shape == (4, 70, 168, 10)
+    assert recipe.window == (10.25, 27.75, 9.5, 30.5)
+    assert recipe.tracking.time_ms == pytest.approx(np.arange(70) / 8)
+    assert recipe.tracking.axial_mm == pytest.approx(9.5 + 0.125 * (np.arange(168) + 0.5))
+    assert recipe.tracked_x_mm[3] == pytest.approx(10.25 + 10.5 + 0.7 * (np.arange(10) + 0.5))
+    assert recipe.map_lateral_mm == pytest.approx(10.25 + 0.4375 * (np.arange(40) + 0.5))
+
+
+def test_a_file_as_windows_saves_it_changes_only_what_it_names(tmp_path):
+    path = tmp_path / "mine.toml"
+    path.write_bytes('\ufeffExtends = "Paper"\r\n\r\n[Phantom]\r\nBackground_kPa = 12\r\n'.encode())
+    assert load_recipe(path) == load_recipe("paper", phantom={"background_kpa": [12, 12]})
+    assert load_recipe(path).phantom.inclusion_kpa == (8, 100)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[push]\nsigma_x = 1", "push: unknown key sigma_x; did you mean sigma_x_mm"),
+        ("[pushes]\ncount = 1", "unknown key pushes; did you mean push"),
+        ("phantom.inclusion_kpa = -3", "phantom.inclusion_kpa: -3 is not positive"),
+        ("phantom.background_kpa = [-1, 5]", "phantom.background_kpa: -1 is not positive"),
+        ("phantom.background_kpa = [9, 5]", "highest value first"),
+        ("phantom.background_kpa = [1, 2, 3]", "one value or"),
+        ("phantom.background_kpa = nan", "phantom.background_kpa: .*finite"),
+        ("phantom.background_kpa = true", "true is not a number"),
+        ("material.poisson_ratio = 0.5", "material.poisson_ratio: 0.5 is outside"),
+        ("phantom.x_mm = 36", "phantom.x_mm: an inclusion .* outside the domain"),
+        ("phantom.diameter_mm = 19", "phantom.diameter_mm: 19 does not fit"),
+        ("phantom.diameter_mm = [0, 5]", "phantom.diameter_mm: a range must start"),
+        ("push.x_mm = -1", "a push lies outside.*push.x_mm"),
+        ("push.z_mm = 41", "a push lies outside.*push.z_mm"),
+        ("push.waveform = [0, 0]", "waveform"),
+        ("tracking.offset_mm = 20", "a probe lies outside.*tracking.offset_mm"),
+        ("tracking.axial_pixels = 400", "a probe lies outside.*axial_pixels"),
+        ("tracking.frames = 1000000", "tracking: .* the limit"),
+        ("tracking.frames = 2.5", "tracking.frames: .*integer"),
+        ("phantom.inclusion_kpa = [0.001, 50]", "the mesh would have .* unknowns"),
+        ("solver.accuracy = 1", "solver.accuracy: 1 is outside"),
+        ("labels.lateral_step_mm = 99", "labels.lateral_step_mm"),
+        ("domain.top = 'soft'", "domain.top: .*'absorbing', 'free' or 'fixed'"),
+        ("split.samples = [1, 2]", "split.samples: give three"),
+        ("extends = 'papr'", "did you mean paper"),
+        ("count = 1\nCOUNT = 2", "count is given twice"),
+        ("count = = 1", "not valid TOML.*line 1"),
+        ("count = 100_000_000", "count: .* outside"),
+    ],
+)
+def test_a_bad_recipe_is_refused_by_name_before_any_work(tmp_path, text, cause):
+    (tmp_path / "bad.toml").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        Plan(tmp_path / "bad.toml", tmp_path / "store").create()
+    assert not (tmp_path / "store").exists()

@@ -1,0 +1,66 @@
+import hashlib
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from typer.testing import CliRunner
+
+from shearsim import cli
+
+SHEARSIM = [sys.executable, "-m", "shearsim"]
+COUNT = 46
+# Three shards of samples that each take one quick solve.
+SMALL = """
+extends = "paper"
+[phantom]
+diameter_mm = [3, 5]
+background_kpa = [20, 35]
+[push]
+count = 3
+sigma_x_mm = 0.6
+duration_ms = 0.6
+[tracking]
+frames = 40
+frame_rate_khz = 6
+axial_pixels = 42
+axial_step_mm = 0.5
+[solver]
+accuracy = 0.02
+"""
+
+
+def run(*arguments, before=(), **options):
+    """The command line, as a process of its own."""
+    command = [*before, *SHEARSIM, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+
+def start(*arguments, **options):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([*SHEARSIM, *map(str, arguments)], **pipes, **options)
+
+
+def invoke(*arguments):
+    """The command line in this process, which is quicker. Our errors are raised, not printed."""
+    return CliRunner().invoke(cli.app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def contents(folder):
+    """A digest of each file under a folder."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {str(p.relative_to(folder)): hashlib.sha1(p.read_bytes()).hexdigest() for p in files}
+
+
+def wait_for(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.01)
+    return result
+
+
+def flip_bit(path, share=0.3):
+    data = bytearray(path.read_bytes())
+    data[int(share * len(data))] ^= 1
+    path.write_bytes(data)

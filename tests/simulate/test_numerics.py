@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import integrate, special
+
+from shearsim.base import AccuracyError
+from shearsim.meshes.triangles import triangulate
+from shearsim.simulate.experiment import Push
+from shearsim.simulate.factor import factorise, solve_in_place
+from shearsim.simulate.laguerre import frame_weights, tapered
+from shearsim.simulate.loads import push_load
+from shearsim.simulate.probes import probe_matrix
+from shearsim.simulate.resolution import derive
+from shearsim.simulate.system import assemble
+from validation.studies import INCLUSION, PAPER
+
+SIZES = derive(INCLUSION, PAPER).sizes
+
+
+@pytest.fixture(scope="module")
+def system():
+    return assemble(INCLUSION, PAPER, triangulate(INCLUSION, PAPER.domain.outer, SIZES), 5)
+
+
+@given(seed=st.integers(0, 999), nodes=st.integers(1, 90), fill=st.floats(0, 0.6), single=st.booleans())
+def test_the_factor_solves_any_positive_definite_system_in_any_order(seed, nodes, fill, single):
+    rng = np.random.default_rng(seed)
+    pattern = np.kron(rng.random((nodes, nodes)) < fill**2, np.ones((2, 2)))
+    dense = pattern * rng.normal(size=pattern.shape)
+    dense += dense.T
+    dense += np.diag(1 + np.abs(dense).sum(axis=1))
+    dtype = np.float32 if single else np.float64
+    factor = factorise(scipy.sparse.bsr_matrix(dense, blocksize=(2, 2)), rng.permutation(nodes), dtype)
+    sides = rng.normal(size=(2 * nodes, 4))
+    x = sides.reshape(nodes, 2, 4).transpose(0, 2, 1).astype(dtype).ravel()
+    solve_in_place(factor, x)
+    solved = x.reshape(nodes, 4, 2).transpose(0, 2, 1).reshape(-1, 4)
+    assert solved == pytest.approx(np.linalg.solve(dense, sides), abs=50 * np.finfo(dtype).eps)
+
+
+def test_an_indefinite_system_is_an_error_and_not_a_field():
+    matrix = scipy.sparse.bsr_matrix([[1.0, 2.0], [2.0, 1.0]], blocksize=(2, 2))
+    with pytest.raises(AccuracyError, match="ill-conditioned"):
+        factorise(matrix, np.arange(1), np.float64)
+
+
+@given(
+    waveform=st.lists(st.floats(0.1, 2), min_size=2, max_size=5),
+    now=st.floats(0.05, 3),
+    term=st.integers(0, 12),
+)
+def test_weights_are_the_waveform_convolved_with_laguerre_functions(waveform, now, term):
+    push, s = Push(duration_ms=0.8, waveform=waveform), 3.0
+    knots = np.linspace(0, 0.8, len(waveform))
+
+    def integrand(t):
+        pair = special.eval_laguerre([term, term + 1], 2 * s * (now - t))
+        return np.interp(t, knots, waveform) * 2 * s * np.exp(-s * (now - t)) * (pair[0] - pair[1])
+
+    expected, _ = integrate.quad(integrand, 0, min(now, 0.8), points=knots[knots < now])
+    assert frame_weights(push, np.array([now]), s, 13)[0, term] == pytest.approx(expected, abs=1e-7)
+
+
+def test_an_oscillator_still_rings_true_where_exp_of_minus_st_underflows():
+    s, omega, count = 20.0, 15.0, 2400
+    time_ms = np.array([1.0, 50.0, 100.0])
+    terms = np.zeros(count + 1)
+    terms[0] = 1 / (s**2 + omega**2)
+    for k in range(1, count):
+        terms[k] = (2 - 4 * s**2 / (s**2 + omega**2)) * terms[k - 1] - terms[k - 2]
+    ours = tapered(frame_weights(Push(), time_ms, s, count), count) @ terms[:count]
+    exact = (np.cos(omega * (time_ms - 0.4)) - np.cos(omega * time_ms)) / omega**2
+    assert ours == pytest.approx(exact, abs=1e-3 / omega**2)
+
+
+def test_probes_read_a_polynomial_exactly_on_curved_cells_and_on_the_walls(system):
+    def field(x, z):
+        return x * z - x**2
+
+    a, b = system.element.points.T
+    c = 1 - a - b
+    shapes = np.stack([c * (2 * c - 1), a * (2 * a - 1), b * (2 * b - 1), 4 * a * b, 4 * b * c, 4 * a * c], 1)
+    nodal = np.empty(system.mass.shape[0])
+    nodal[system.cell_nodes] = field(*(shapes @ system.cell_points_mm).transpose(2, 0, 1))
+    z, x = np.linspace(0, 40, 161), np.linspace(0, 38, 153)
+    assert probe_matrix(system, z, x) @ nodal == pytest.approx(field(x, z[:, None]).ravel(), abs=1e-6)
+
+
+@pytest.mark.parametrize("sigma_x", [0.01, 0.44, 1.0])
+def test_a_push_keeps_its_strength_however_narrow(system, sigma_x):
+    load = push_load(system, PAPER.replace(push={"sigma_x_mm": sigma_x}), SIZES, 9.0)
+    within_walls = special.erf(20 / 8 / np.sqrt(2))
+    assert load.sum() == pytest.approx(200 * 2 * np.pi * sigma_x * 8 * within_walls, rel=1e-5)
+
+
+def test_the_matrices_hold_the_right_mass_and_drag_and_no_rigid_stiffness(system):
+    along_x = np.tile([1.0, 0.0], system.mass.shape[0])
+    mu = 22 / 2.998
+    assert system.mass.sum() == pytest.approx(38 * 40)
+    assert along_x @ system.dashpots @ along_x == pytest.approx(80 * np.sqrt(501 * mu) + 76 * np.sqrt(mu))
+    assert np.abs(system.stiffness @ along_x).max() < 1e-12 * np.abs(system.stiffness.data).max()
