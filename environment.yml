@@ -33,6 +33,7 @@ dependencies:
   # Checks
   - pytest=9
   - hypothesis=6
+  - psutil
   - moto=5
   - s3fs=2026.9
   - flask

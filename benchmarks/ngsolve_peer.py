@@ -7,9 +7,8 @@ from netgen.geom2d import SplineGeometry
 from shearsim import Phantom
 from validation.studies import PAPER
 
-CFG=dict(condense=False,dim=True,stretch=1.0,outer=2.2)
 
-def solve(phantom: Phantom, size_mm: float, steps_per_frame: int, order: int = 5) -> np.ndarray:
+def solve(phantom: Phantom, size_mm: float, steps_per_frame: int, order: int) -> np.ndarray:
     """(push, time, axial, lateral) in µm."""
     ng.SetNumThreads(1)
     mesh = _mesh(phantom, size_mm)
@@ -20,19 +19,27 @@ def solve(phantom: Phantom, size_mm: float, steps_per_frame: int, order: int = 5
     cp = np.sqrt(material.lame_kpa(phantom.background_kpa) + 2 * cs**2)
     dt = 1 / tracking.frame_rate_khz / steps_per_frame
 
-    space = ng.H1(mesh, order=order, dim=2) if CFG['dim'] else ng.VectorH1(mesh,order=order)
+    space = ng.VectorH1(mesh, order=order)
     (u, v), n = space.TnT(), ng.specialcf.normal(2)
     mass = 4 / dt**2 * u * v * ng.dx
     drag = 2 / dt * (cs * u * v + (cp - cs) * (u * n) * (v * n)) * ng.ds("wall")
     strain, test = ng.Sym(ng.Grad(u)), ng.Sym(ng.Grad(v))
-    elastic = (2 * mu * ng.InnerProduct(strain, test) + lam * ng.Trace(strain) * ng.Trace(test)) * ng.dx
-    A = ng.BilinearForm(mass + drag + elastic, symmetric=True,condense=CFG['condense']).Assemble()
-    inverse = A.mat.Inverse(space.FreeDofs(CFG['condense']),inverse="sparsecholesky")
-    if CFG['condense']:
-        I=ng.IdentityMatrix(); inverse=(I+A.harmonic_extension)@inverse@(I+A.harmonic_extension_trans)+A.inner_solve
-    M = ng.BilinearForm(mass).Assemble().mat
-    C = ng.BilinearForm(drag, check_unused=False).Assemble().mat
-    if not CFG['dim']: M=M.DeleteZeroElements(1e-12); C=C.DeleteZeroElements(1e-12)
+    elastic = (
+        2 * mu * ng.InnerProduct(strain, test) + lam * ng.Trace(strain) * ng.Trace(test)
+    ) * ng.dx
+    # Static condensation, and products that skip the zeros between the components.
+    A = ng.BilinearForm(mass + drag + elastic, symmetric=True, condense=True).Assemble()
+    skeleton, one = (
+        A.mat.Inverse(space.FreeDofs(True), inverse="sparsecholesky"),
+        ng.IdentityMatrix(),
+    )
+    inverse = (one + A.harmonic_extension) @ skeleton @ (
+        one + A.harmonic_extension_trans
+    ) + A.inner_solve
+    M, C = (
+        ng.BilinearForm(form, check_unused=False).Assemble().mat.DeleteZeroElements(1e-12)
+        for form in (mass, drag)
+    )
 
     field = ng.GridFunction(space)
     shift = field.vec
@@ -66,12 +73,14 @@ def _mesh(phantom: Phantom, size_mm: float) -> ng.Mesh:
     """Fine over the pushes and the window, finer in a soft inclusion, and coarse outside."""
     geometry = SplineGeometry()
     geometry.AddRectangle((0, 0), (38, 40), bc="wall", leftdomain=1, rightdomain=0)
-    geometry.AddRectangle((5, 8.5), (28.5, 31.5), bc="seam", leftdomain=2, rightdomain=1)
+    geometry.AddRectangle((2.5, 8.5), (28.5, 31.5), bc="seam", leftdomain=2, rightdomain=1)
     centre, radius = (phantom.x_mm, phantom.z_mm), phantom.diameter_mm / 2
     geometry.AddCircle(centre, radius, bc="seam", leftdomain=3, rightdomain=2)
     geometry.SetMaterial(3, "inclusion")
     geometry.SetDomainMaxH(2, size_mm)
-    geometry.SetDomainMaxH(3, size_mm * min(np.sqrt(phantom.inclusion_kpa / phantom.background_kpa), 1))
-    mesh = ng.Mesh(geometry.GenerateMesh(maxh=CFG['outer'] * size_mm, grading=0.5))
+    geometry.SetDomainMaxH(
+        3, size_mm * min(np.sqrt(phantom.inclusion_kpa / phantom.background_kpa), 1)
+    )
+    mesh = ng.Mesh(geometry.GenerateMesh(maxh=2.5 * size_mm, grading=0.5))
     mesh.Curve(3)
     return mesh

@@ -18,7 +18,7 @@ from shearsim.simulate.forms import GEOMETRY
 from validation.studies import PAPER
 
 
-def solve(phantom: Phantom, size_mm: float, steps_per_frame: int) -> np.ndarray:
+def solve(phantom: Phantom, size_mm: float, steps_per_frame: int, order: int) -> np.ndarray:
     """(push, time, axial, lateral) in µm."""
     material, push, tracking, outer = PAPER.material, PAPER.push, PAPER.tracking, PAPER.domain.outer
     cells = triangulate(phantom, outer, Sizes((Zone(outer, size_mm, 0),)))
@@ -29,7 +29,7 @@ def solve(phantom: Phantom, size_mm: float, steps_per_frame: int) -> np.ndarray:
     mu, lam = material.shear_modulus_kpa(1.0) * young, material.lame_kpa(1.0) * young
     dt = 1 / tracking.frame_rate_khz / steps_per_frame
 
-    space = fem.functionspace(mesh, ("Lagrange", 2, (2,)))
+    space = fem.functionspace(mesh, ("Lagrange", order, (2,)))
     u, v, n = ufl.TrialFunction(space), ufl.TestFunction(space), ufl.FacetNormal(mesh)
     rate, cs, cp = fem.Constant(mesh, 2 / dt), ufl.sqrt(mu), ufl.sqrt(lam + 2 * mu)
     strain, test = ufl.sym(ufl.grad(u)), ufl.sym(ufl.grad(v))
@@ -48,7 +48,11 @@ def solve(phantom: Phantom, size_mm: float, steps_per_frame: int) -> np.ndarray:
     focus, (x, z) = fem.Constant(mesh, 0.0), ufl.SpatialCoordinate(mesh)
     exponent = ((x - focus) / push.sigma_x_mm) ** 2 + ((z - push.z_mm) / push.sigma_z_mm) ** 2
     force = fem.form(push.force_n_m3 * 1e-3 * ufl.exp(-exponent / 2) * v[1] * ufl.dx)
-    tree, field, out = geometry.bb_tree(mesh, 2, padding=0.05), fem.Function(space), np.zeros(PAPER.shape)
+    tree, field, out = (
+        geometry.bb_tree(mesh, 2, padding=0.05),
+        fem.Function(space),
+        np.zeros(PAPER.shape),
+    )
     shift = field.x.petsc_vec
     speed, side, middle = (shift.duplicate() for _ in range(3))
     for k, x_mm in enumerate(push.positions_mm):
@@ -56,7 +60,9 @@ def solve(phantom: Phantom, size_mm: float, steps_per_frame: int) -> np.ndarray:
         load = petsc.assemble_vector(force)
         grid = np.meshgrid(PAPER.tracked_x_mm[k], tracking.axial_mm, 0)
         points = np.column_stack([axis.ravel() for axis in grid])
-        found = geometry.compute_colliding_cells(mesh, geometry.compute_collisions_points(tree, points), points)
+        found = geometry.compute_colliding_cells(
+            mesh, geometry.compute_collisions_points(tree, points), points
+        )
         owners = found.array[found.offsets[:-1]]
         shift.set(0)
         speed.set(0)
@@ -70,5 +76,7 @@ def solve(phantom: Phantom, size_mm: float, steps_per_frame: int) -> np.ndarray:
             shift.axpy(2, middle)
             speed.axpby(2, -1, middle)
             if (step + 1) % steps_per_frame == 0:
-                out[k, (step + 1) // steps_per_frame] = field.eval(points, owners)[:, 1].reshape(out.shape[2:])
+                out[k, (step + 1) // steps_per_frame] = field.eval(points, owners)[:, 1].reshape(
+                    out.shape[2:]
+                )
     return out

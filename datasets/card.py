@@ -59,9 +59,11 @@ def split_counts(store: Store) -> str:
     return ", ".join(f"{count} {name}" for count, name in zip(counts, SPLITS, strict=True))
 
 
-def _table(header: list[str], rows: list[list[Any]]) -> str:
+def markdown_table(header: list[str], rows: list[list[Any]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
-    cells = ([f"{cell:.4g}" if isinstance(cell, float) else cell for cell in row] for row in lines)
+    cells = (
+        [f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in row] for row in lines
+    )
     return "\n".join(f"| {' | '.join(row)} |" for row in cells)
 
 
@@ -72,7 +74,9 @@ def _card(store: Store, statistics: dict[str, dict[str, float]]) -> str:
     elif recipe.split.by == "index":
         held_out = "The splits go by index, and hold no values out."
     else:
-        held_out = f"No two splits share a bin of `{recipe.split.by}` ({recipe.split.bin_width:g} wide)."
+        held_out = (
+            f"No two splits share a bin of `{recipe.split.by}` ({recipe.split.bin_width:g} wide)."
+        )
     arrays = [
         [f"`{name}`", " × ".join(map(str, (store.count, *shape))), *SPECS[name].attrs.values()]
         for name, shape in store.fields.items()
@@ -91,15 +95,15 @@ and no speckle, so these are not ultrasound measurements.
 
 ## Arrays
 
-{_table(["array", "shape", "units", "holds"], arrays)}
+{markdown_table(["array", "shape", "units", "holds"], arrays)}
 
 ## Phantoms ({source})
 
-{_table(["parameter", "least", "greatest"], ranges)}
+{markdown_table(["parameter", "least", "greatest"], ranges)}
 
 ## The training split
 
-{_table(["array", "mean", "std", "min", "max"], training)}
+{markdown_table(["array", "mean", "std", "min", "max"], training)}
 
 ## Made from
 

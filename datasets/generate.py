@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import closing
+from typing import Any
 
 from shearsim.base import InputError, ShearsimError
 from shearsim.datasets.card import finish
@@ -58,7 +59,7 @@ def work(store: Store, count: int, place: Place, workers: int | None, progress: 
             outcome = fill(store, samples, pool, advance)
         except Exception as error:  # The other ranks must hear of it, or they would wait for ever.
             outcome = error
-    outcomes = place.world.allgather(outcome) if place.world else [outcome]
+    outcomes: list[Any] = place.world.allgather(outcome) if place.world else [outcome]
     for part in outcomes:
         if isinstance(part, Exception):
             raise part

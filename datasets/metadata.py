@@ -21,11 +21,13 @@ _FILL = {"float32": np.nan, "float64": np.nan, "uint8": 255, "int64": -1}
 
 def outdated_files(store: Store) -> dict[str, bytes]:
     """The files that differ from what they should be, with the group's own last."""
-    return {key: data for key, data in metadata_files(store).items() if store.folder.read(key) != data}
+    return {
+        key: data for key, data in metadata_files(store).items() if store.folder.read(key) != data
+    }
 
 
 def unlike_files(store: Store) -> list[str]:
-    """The files that would read wrongly. Another Zarr or Blosc may write the same in other bytes."""
+    """The files that would read wrongly. Another Zarr or Blosc may differ in bytes alone."""
 
     def meaning(key: str, data: bytes) -> Any:
         if not key.endswith("zarr.json"):
@@ -86,4 +88,6 @@ def metadata_files(store: Store) -> dict[str, bytes]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Consolidated metadata", ZarrUserWarning)
         zarr.consolidate_metadata(memory)
-    return {key: files[key].to_bytes() for key in sorted(files, key=lambda k: (k == "zarr.json", k))}
+    return {
+        key: files[key].to_bytes() for key in sorted(files, key=lambda k: (k == "zarr.json", k))
+    }

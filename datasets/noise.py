@@ -25,13 +25,27 @@ def with_noise(
     movies: np.ndarray, snr_db: float, seed: int, sample: int, draw: int = 0
 ) -> np.ndarray:
     """(push, ...) float32. Another `draw` gives independent noise; the stored one is 0."""
-    noisy = stream(seed, "noise", sample, draw).standard_normal(movies.shape, dtype=np.float32)
+    noisy = _normal(stream(seed, "noise", sample, draw), movies.size).reshape(movies.shape)
     for clean, movie in zip(movies, noisy, strict=True):
         sigma = _rms(clean) * 10 ** (-snr_db / 20)
         movie *= sigma
         movie += clean
         _round(movie, sigma / 2)
     return noisy
+
+
+def _normal(random: np.random.Generator, count: int) -> np.ndarray:
+    """Box and Muller's transform of raw bits.
+
+    It is three times as fast as `standard_normal`, whose stream NumPy may also change.
+    """
+    pair = random.bit_generator.random_raw(-(-count // 2)).view(np.uint32).astype(np.float32)
+    radius, angle = pair.reshape(2, -1)
+    radius = np.sqrt(-2 * np.log((radius + 0.5) * 2.0**-32))
+    angle = angle * (2 * np.pi * 2.0**-32)
+    for half, wave in zip(pair.reshape(2, -1), (np.cos, np.sin), strict=True):
+        np.multiply(wave(angle), radius, out=half)
+    return pair[:count]
 
 
 def _rms(movie: np.ndarray) -> float:

@@ -9,8 +9,8 @@ from shearsim.imaging.time_of_flight import TimeOfFlight
 from shearsim.meshes.phantom import Phantom
 
 # An inclusion bends the waves around it, so a sample is held to less than the store's median is.
-SAMPLE_TOLERANCE = 0.15
-MEDIAN_TOLERANCE = 0.04
+SAMPLE_TOLERANCE = 0.1
+MEDIAN_TOLERANCE = 0.02
 _ROWS = 4
 
 
@@ -65,10 +65,16 @@ def speed_ratio(
     distance = lateral_mm * np.sign(lateral_mm.sum())
     passed = distance / labelled + push.duration_ms + 2 * pulse_ms < 0.8 * time_ms[-1]
     lines = np.flatnonzero((distance > 4 * labelled * pulse_ms) & passed)
-    if len(lines) < 4 or pulse_ms < 0.7 * time_ms[1] or np.ptp(distance[lines]) < 2 * labelled * pulse_ms:
+    if (
+        len(lines) < 4
+        or pulse_ms < 0.7 * time_ms[1]
+        or np.ptp(distance[lines]) < 2 * labelled * pulse_ms
+    ):
         return None
     # The record is cut soon after the direct wave, before walls can send a stronger one back.
-    frames = np.searchsorted(time_ms, 1.5 * (distance[lines].max() / labelled + push.duration_ms + 2 * pulse_ms))
+    frames = np.searchsorted(
+        time_ms, 1.5 * (distance[lines].max() / labelled + push.duration_ms + 2 * pulse_ms)
+    )
     movies = fields["displacement"][:, :frames, rows][..., lines]
     estimator = TimeOfFlight(method="time_to_peak", low_khz=0.2 / pulse_ms, high_khz=0.4 / pulse_ms)
     speeds = estimator.speed(movies, time_ms[:frames], lateral_mm[lines])

@@ -1,9 +1,7 @@
-"""From a request to a store that is ready for workers. All refusals happen here, before any work."""
+"""From a request to a store that is ready for workers. Refusals come here, before any work."""
 
 import contextlib
 import functools
-import hashlib
-import json
 import os
 from importlib import metadata
 from pathlib import Path
@@ -23,6 +21,7 @@ from shearsim.datasets.store import (
     Location,
     Store,
     columns_checksum,
+    identity,
 )
 from shearsim.datasets.table import read_phantoms
 from shearsim.files import locked
@@ -44,6 +43,7 @@ class Plan:
     ) -> None:
         self.recipe, self.seed = load_recipe(recipe), int(seed)
         self.folder = Folder(os.fspath(location))
+        self.path = self.folder.path
         self._table, self._source = None, "drawn"
         if phantoms is None:
             self.count = self.recipe.count if count is None else int(count)
@@ -75,7 +75,7 @@ class Plan:
         """Make the store, or extend or mend it. Any number of processes may do so at once."""
         store = self.store()
         if not store.folder.read("zarr.json") or outdated_files(store):
-            with locked(self.folder.path / LOCK):
+            with locked(self.path / LOCK):
                 store = self.store()
                 write_metadata(store)
         return store
@@ -88,7 +88,7 @@ class Plan:
         columns = self._columns(count)
         attrs = {
             "format_version": FORMAT_VERSION,
-            "shearsim_id": hashlib.sha256(json.dumps([recipe, self.seed]).encode()).hexdigest()[:16],
+            "shearsim_id": identity(recipe, self.seed),
             "recipe": recipe,
             "seed": self.seed,
             "count": count,
@@ -101,7 +101,7 @@ class Plan:
             return store
         self._check_same(old, columns)
         if count > old["count"]:  # The card and the statistics are those of the smaller store.
-            old = attrs | {key: old[key] for key in ("shearsim_id", "versions")}
+            old = attrs | {key: old[key] for key in ("shearsim_id", "recipe", "versions")}
         return Store(self.folder, old, self.recipe, columns)
 
     def _columns(self, count: int) -> Columns:

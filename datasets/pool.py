@@ -21,7 +21,7 @@ _START = (
     "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN);"  # The parent stops us.
     "from shearsim.datasets.worker import serve; serve(int(sys.argv[1]))"
 )
-_ENVIRONMENT = {
+WORKER_ENVIRONMENT = {
     **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
     # glibc would hand each large array back to the kernel, and fault it in again.
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
@@ -98,7 +98,7 @@ class Pool:
                 [sys.executable, "-P", "-c", _START, str(theirs.fileno())],
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
-                env=without_launcher(os.environ) | _ENVIRONMENT,
+                env={**without_launcher(os.environ), **WORKER_ENVIRONMENT},
             )
         return ours
 

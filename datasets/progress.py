@@ -7,12 +7,18 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
 
 from shearsim.datasets.codecs import INDEX_BYTES, SHARD_SAMPLES, chunk_spans
+from shearsim.datasets.launchers import usable_cores
 from shearsim.datasets.shards import LOST, Record, read_record, read_shard
 from shearsim.datasets.store import Location, Store
-from shearsim.datasets.launchers import usable_cores
 
 
 @dataclass

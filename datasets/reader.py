@@ -37,12 +37,16 @@ def open_store(
     opened = Store.open(store, storage_options)
     if noise_draw < 0:
         raise InputError(f"noise_draw: {noise_draw} is negative")
+    if chunks is not None and chunks < 1:
+        raise InputError(f"chunks: {chunks} is not positive")
     noise = opened.recipe.noise if snr_db is None else Noise(snr_db=snr_db)
     data = xr.open_dataset(
         opened.folder.zarr_store(), engine="zarr", zarr_format=3, mask_and_scale=False, cache=False
     )
     codes = opened.columns["split"]
-    samples = np.arange(opened.count) if split is None else np.flatnonzero(codes == split_code(split))
+    samples = (
+        np.arange(opened.count) if split is None else np.flatnonzero(codes == split_code(split))
+    )
     data = data.isel(sample=samples)
     for name, values in opened.columns.items():
         data[name] = "sample", values[samples], SPECS[name].attrs

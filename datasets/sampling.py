@@ -51,7 +51,8 @@ def _draw_in_bins(
     """
     if (high - low) / split.bin_width > MAX_BINS:
         raise InputError(f"split.bin_width: {split.bin_width:g} makes over {MAX_BINS:,} bins")
-    bins = np.arange(split.bin_of(np.array(low)), split.bin_of(np.array(high)) + 1)
+    first, last = split.bin_of(np.array([low, high]))
+    bins = np.arange(first, last + 1)
     starts = np.maximum(bins * split.bin_width, low)
     # Just short of the next bin, so that no rounding carries a value over.
     lengths = np.minimum((bins + 1 - 1e-8) * split.bin_width, high) - starts

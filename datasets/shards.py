@@ -34,7 +34,9 @@ class Encoded(NamedTuple):
             return [float(number) for number in (*means, v.min(), v.max())]
 
         names = sorted(fields)
-        return cls({n: codecs.encode(fields[n]) for n in names}, {n: moments(fields[n]) for n in names})
+        return cls(
+            {n: codecs.encode(fields[n]) for n in names}, {n: moments(fields[n]) for n in names}
+        )
 
 
 class Record(NamedTuple):
@@ -62,7 +64,11 @@ def read_record(store: Store, shard: int) -> Record:
     if seal != _seal(text):
         return Record({}, {})
     parts = json.loads(text)
-    return Record(*({int(i): v for i, v in parts[name].items()} for name in Record._fields))
+    own = (
+        {int(i): v for i, v in parts[name].items() if int(i) // SHARD_SAMPLES == shard}
+        for name in Record._fields
+    )
+    return Record(*own)
 
 
 def _seal(text: bytes) -> bytes:

@@ -1,6 +1,7 @@
 """An existing store: what it was made from, and its raw bytes. It may lie at any fsspec URL."""
 
 import functools
+import hashlib
 import json
 import os
 from dataclasses import dataclass, field
@@ -55,7 +56,7 @@ class Folder:
     def read(self, key: str, start: int | None = None, stop: int | None = None) -> bytes:
         """Part of a file; nothing if it is absent."""
         try:
-            return self.fs.cat_file(f"{self.root}/{key}", start, stop)
+            return self.fs.cat_file(f"{self.root}/{key}", start=start, end=stop)
         except (FileNotFoundError, NotADirectoryError):
             return b""
 
@@ -67,16 +68,19 @@ class Folder:
         return FsspecStore.from_url(self.url, self.options, read_only=True)
 
     def attributes(self) -> dict[str, Any] | None:
-        """The group's attributes, if shearsim wrote them."""
+        """The group's attributes, if shearsim wrote them and they are whole."""
         try:
             attrs = json.loads(self.read("zarr.json"))["attributes"]
             version = attrs["format_version"]
-            missing = {"shearsim_id", "recipe", "seed", "count", "phantoms", "versions"} - set(attrs)
+            missing = {"shearsim_id", "recipe", "seed", "count", "phantoms", "versions"} - set(
+                attrs
+            )
         except (ValueError, KeyError, TypeError):
             return None
         if "shearsim_id" in attrs and version != FORMAT_VERSION:
             raise StoreError(f"{self.url} has format version {version}; upgrade shearsim to use it")
-        return None if missing else attrs
+        sound = not missing and attrs["shearsim_id"] == identity(attrs["recipe"], attrs["seed"])
+        return attrs if sound else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,8 +97,9 @@ class Store:
         folder = Folder(os.fspath(location), options)
         attrs = folder.attributes()
         if attrs is None:
-            exists = folder.fs.exists(folder.root)
-            fault = "is not a shearsim store" if exists else "does not exist"
+            fault = "is not a shearsim store" if folder.fs.exists(folder.root) else "does not exist"
+            if folder.fs.exists(f"{folder.root}/{LOCK}"):
+                fault = "has a damaged or unfinished zarr.json; run generate again"
             raise StoreError(f"{folder.url} {fault}")
         try:
             group = zarr.open_group(folder.zarr_store(), mode="r", zarr_format=3)
@@ -132,6 +137,11 @@ class Store:
         """Ties a sample's bytes to this store, this index and this phantom."""
         values = np.array([index, *(self.columns[name][index] for name in PARAMETERS)], "<f8")
         return google_crc32c.value(self.attrs["shearsim_id"].encode() + values.tobytes())
+
+
+def identity(recipe: dict[str, Any], seed: int) -> str:
+    """A digest of the recipe as the group holds it, so that it outlives changes to the schema."""
+    return hashlib.sha256(json.dumps([recipe, seed], sort_keys=True).encode()).hexdigest()[:16]
 
 
 def columns_checksum(columns: Columns, count: int) -> int:

@@ -76,7 +76,9 @@ def _check_sample(
         if not np.array_equal(fields[name], image):
             return f"its {name} does not show its parameters", None
     clean, noisy = fields["displacement"], fields["displacement_noisy"]
-    if fault := physics.frame_fault(clean) or physics.noise_fault(clean, noisy, recipe.noise.snr_db):
+    if fault := physics.frame_fault(clean) or physics.noise_fault(
+        clean, noisy, recipe.noise.snr_db
+    ):
         return fault, None
     ratio = physics.speed_ratio(recipe, phantom, fields, axes)
     if ratio is not None and not abs(ratio - 1) <= physics.SAMPLE_TOLERANCE:

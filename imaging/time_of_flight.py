@@ -31,14 +31,18 @@ class TimeOfFlight(Model):
     lines: Count = 3
     """How many lines a pixel of a map is fitted over."""
 
-    def speed(self, displacement: np.ndarray, time_ms: np.ndarray, lateral_mm: np.ndarray) -> np.ndarray:
+    def speed(
+        self, displacement: np.ndarray, time_ms: np.ndarray, lateral_mm: np.ndarray
+    ) -> np.ndarray:
         """(...), from the median slowness of the rows, each fitted over all its lines."""
         arrivals = self.arrivals_ms(displacement, time_ms, lateral_mm)
         slowness = _slopes(arrivals, np.asarray(lateral_mm), arrivals.shape[-1])[..., 0]
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             return _inverse(np.nanmedian(slowness, axis=-1))
 
-    def speed_map(self, displacement: np.ndarray, time_ms: np.ndarray, lateral_mm: np.ndarray) -> np.ndarray:
+    def speed_map(
+        self, displacement: np.ndarray, time_ms: np.ndarray, lateral_mm: np.ndarray
+    ) -> np.ndarray:
         """(..., axial, lateral). Pixels at the sides take the nearest whole fit."""
         arrivals = self.arrivals_ms(displacement, time_ms, lateral_mm)
         if not 2 <= self.lines <= arrivals.shape[-1]:
@@ -47,7 +51,9 @@ class TimeOfFlight(Model):
         nearest = np.arange(arrivals.shape[-1]) - self.lines // 2
         return _inverse(slowness[..., nearest.clip(0, slowness.shape[-1] - 1)])
 
-    def arrivals_ms(self, displacement: np.ndarray, time_ms: np.ndarray, lateral_mm: np.ndarray) -> np.ndarray:
+    def arrivals_ms(
+        self, displacement: np.ndarray, time_ms: np.ndarray, lateral_mm: np.ndarray
+    ) -> np.ndarray:
         """(..., axial, lateral): when the wave reaches each line, up to a constant for each row."""
         movie, step_ms = np.asarray(displacement, np.float32), _step(time_ms, "time_ms")
         _check(movie, np.asarray(time_ms), np.asarray(lateral_mm))
@@ -108,7 +114,9 @@ def _peak(spectra: np.ndarray, finer: int = 4) -> np.ndarray:
     """In frames, where each band-limited trace is greatest. NaN for a flat one."""
     traces = fft.irfft(spectra, 2 * finer * (spectra.shape[-1] - 1))
     top = traces.argmax(axis=-1, keepdims=True)
-    before, at, after = (np.take_along_axis(traces, (top + i) % traces.shape[-1], -1) for i in (-1, 0, 1))
+    before, at, after = (
+        np.take_along_axis(traces, (top + i) % traces.shape[-1], -1) for i in (-1, 0, 1)
+    )
     with np.errstate(invalid="ignore", divide="ignore"):
         return (top + (before - after) / (2 * (before - 2 * at + after)))[..., 0] / finer
 

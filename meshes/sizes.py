@@ -19,7 +19,7 @@ class Zone(NamedTuple):
 
 @dataclass(frozen=True)
 class Sizes:
-    """The smallest size that any zone asks for. A cell is that wide, and `stretch` times as deep."""
+    """A cell is as wide as the least size of any zone, and `stretch` times as deep."""
 
     zones: tuple[Zone, ...]
     stretch: float = 1.0
@@ -32,7 +32,9 @@ class Sizes:
         return np.min(sizes, axis=0)
 
     def finer(self, factor: float) -> "Sizes":
-        zones = (Zone(z.box, z.size_mm / factor, z.growth / factor, z.radius_mm) for z in self.zones)
+        zones = (
+            Zone(z.box, z.size_mm / factor, z.growth / factor, z.radius_mm) for z in self.zones
+        )
         return Sizes(tuple(zones), self.stretch)
 
     def cell_count(self, outer: Box) -> float:
@@ -41,13 +43,13 @@ class Sizes:
         ladder = np.append(0.0, 3.0 ** np.arange(10))
         steps = np.array([zone.radius_mm + zone.size_mm * ladder for zone in self.zones])
         edges = np.array([zone.box for zone in self.zones])
-        x, z = (
-            np.unique(
-                np.clip([edges[:, [i]] - steps, edges[:, [i + 1]] + steps], *outer[i : i + 2]),
-            )
-            for i in (0, 2)
-        )
-        x, z = np.union1d(x, outer[:2]), np.union1d(z, outer[2:])
+
+        def lines(side: int) -> np.ndarray:
+            low, high = outer[side], outer[side + 1]
+            near = np.append(edges[:, [side]] - steps, edges[:, [side + 1]] + steps)
+            return np.union1d(near.clip(low, high), [low, high])
+
+        x, z = lines(0), lines(2)
         size = self.at((x[1:] + x[:-1]) / 2, (z[1:] + z[:-1])[:, None] / 2)
         triangle = np.sqrt(3) / 4 * self.stretch * size**2
         return float(np.sum(np.outer(np.diff(z), np.diff(x)) / triangle))

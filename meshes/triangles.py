@@ -18,7 +18,7 @@ _OPTIONS = {
     "Mesh.MeshSizeFromPoints": 0,
     "Mesh.MinimumCirclePoints": 4,
     "Mesh.LcIntegrationPrecision": 1e-3,
-    "Mesh.Smoothing": 2,
+    "Mesh.Smoothing": 1,
 }
 
 

@@ -39,7 +39,7 @@ def cache_folder() -> Path:
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function with Numba on its first call, for calls from Python."""
     default, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder())  # type: ignore
-    dispatcher = numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+    dispatcher: Any = numba.njit(cache=True, nogil=True, error_model="numpy")(function)
     numba.config.CACHE_DIR = default  # type: ignore[attr-defined]
     build = dispatcher.compile
 

@@ -7,7 +7,7 @@ import numpy as np
 from shearsim.meshes.phantom import Phantom
 from shearsim.simulate.experiment import Experiment
 from shearsim.simulate.forms import GEOMETRY
-from shearsim.simulate.probes import evaluation_matrix
+from shearsim.simulate.probes import probes_at
 from shearsim.simulate.solve import converge
 
 _CHECKED_PIXELS = 80
@@ -41,10 +41,12 @@ def whole_field(phantom: Phantom, experiment: Experiment, push: int) -> Field:
     system, degree = solved.system, solved.resolution.degree
     local = _vtk_lattice(degree) / degree
     cells = len(system.cell_nodes)
-    probes = evaluation_matrix(system, np.arange(cells).repeat(len(local)), np.tile(local, (cells, 1)))
+    probes = probes_at(system, np.arange(cells).repeat(len(local)), np.tile(local, (cells, 1)))
     movie = solved.movie(np.array([x_mm]), probes, np.ix_(range(cells * len(local)), [0], [0, 1]))
     shapes = GEOMETRY.basix_element.tabulate(0, local)[0, :, :, 0]
-    return Field(shapes @ system.cell_points_mm, system.young_kpa, movie.reshape(-1, cells, len(local), 2))
+    return Field(
+        shapes @ system.cell_points_mm, system.young_kpa, movie.reshape(-1, cells, len(local), 2)
+    )
 
 
 def _vtk_lattice(degree: int) -> np.ndarray:

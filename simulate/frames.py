@@ -5,20 +5,19 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
-import scipy.sparse
 
 from shearsim.base import AccuracyError
 from shearsim.meshes.phantom import Phantom
 from shearsim.meshes.triangles import triangulate
 from shearsim.simulate.experiment import Experiment
 from shearsim.simulate.laguerre import TAPER, frame_weights, tapered
-from shearsim.simulate.lanes import PUSHES, WIDTH
+from shearsim.simulate.lanes import WIDTH
 from shearsim.simulate.limits import most_terms
 from shearsim.simulate.loads import push_load
 from shearsim.simulate.march import March, operators
-from shearsim.simulate.probes import probe_matrix
-from shearsim.simulate.resolution import Resolution
-from shearsim.simulate.system import assemble
+from shearsim.simulate.probes import Probes, grid_probes
+from shearsim.simulate.resolution import PUSHES, Resolution
+from shearsim.simulate.system import System
 
 
 class Discretisation:
@@ -27,14 +26,14 @@ class Discretisation:
     def __init__(self, phantom: Phantom, experiment: Experiment, resolution: Resolution) -> None:
         self.experiment, self.resolution = experiment, resolution
         triangles = triangulate(phantom, experiment.domain.outer, resolution.sizes)
-        self.system = assemble(phantom, experiment, triangles, resolution.degree)
+        self.system = System(phantom, experiment, triangles, resolution.degree)
         self._operators = operators(self.system, resolution.s, resolution.dtype)
 
     def tracked(self) -> np.ndarray:
         """(component, push, time, axial, lateral) in µm: z, then x if it is asked for."""
         experiment, z_mm = self.experiment, self.experiment.tracking.axial_mm
         axes = [1, 0] if experiment.tracking.components == "both" else [1]
-        out = np.empty((len(axes), *experiment.shape), self.resolution.dtype)
+        out: np.ndarray = np.empty((len(axes), *experiment.shape), self.resolution.dtype)
         for first in range(0, experiment.push.count, PUSHES):
             group = slice(first, first + PUSHES)
             # Regions overlap, so the pushes share their probes.
@@ -42,17 +41,15 @@ class Discretisation:
             axis, push, depth, line = np.ix_(axes, *map(range, out[0, group, 0].shape))
             movie = self.movie(
                 experiment.push.positions_mm[group],
-                probe_matrix(self.system, z_mm, x_mm),
+                grid_probes(self.system, z_mm, x_mm),
                 (depth * len(x_mm) + lines[push, line], push, axis),
             )
             out[:, group] = np.moveaxis(movie, 0, 2)
         return out
 
-    def movie(
-        self, foci_mm: np.ndarray, probes: scipy.sparse.csr_array, pick: tuple[Any, Any, Any]
-    ) -> np.ndarray:
+    def movie(self, foci_mm: np.ndarray, probes: Probes, pick: tuple[Any, Any, Any]) -> np.ndarray:
         """(time, ...) for up to PUSHES pushes. `pick` indexes (probe, push, x or z)."""
-        loads = [push_load(self.system, self.experiment, self.resolution.sizes, x) for x in foci_mm]
+        loads = [push_load(self.system, self.experiment, self.resolution, x) for x in foci_mm]
         keep = WIDTH * pick[0] + 2 * pick[1] + pick[2]
         march = March(self._operators, np.array(loads), probes, keep.ravel())
         return self._sum_series(march).reshape(-1, *keep.shape)

@@ -9,13 +9,15 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 from shearsim.simulate.resolution import PUSHES
 
 WIDTH = 2 * PUSHES
+# Numba's stub keeps the first parameter, which callers do not pass.
+intrinsic: Callable[..., Any] = extending.intrinsic
 
 
 class Register(types.Type):

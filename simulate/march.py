@@ -6,52 +6,52 @@ A = s²M + sC + K and dₖ = aₖ − aₖ₋₁,
     a₀ = d₀ = A⁻¹f,    dₖ = dₖ₋₁ − A⁻¹(4s²M·aₖ₋₁ + 2sC·dₖ₋₁).
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numba
 import numpy as np
-import scipy.sparse
 
 from shearsim.simulate.compiled import kernel
-from shearsim.simulate.factor import Factor, elimination_order, factorise, solve_in_place
-from shearsim.simulate.lanes import (
-    PUSHES,
-    WIDTH,
-    add,
-    fma,
-    load,
-    repeat_one,
-    repeat_pair,
-    store,
-    zero,
-)
+from shearsim.simulate.factor import Factor, factorise
+from shearsim.simulate.lanes import WIDTH, add, fma, load, repeat_one, repeat_pair, store, zero
+from shearsim.simulate.probes import Probes
+from shearsim.simulate.resolution import PUSHES
+from shearsim.simulate.sweeps import solve_in_place
 from shearsim.simulate.system import System
 
 
-class Rows(NamedTuple):
-    """A compressed sparse row matrix whose columns index a flat array of registers."""
-
-    starts: np.ndarray
-    columns: np.ndarray
-    values: np.ndarray
-
-
 class Operators(NamedTuple):
-    """What the pushes share: the factor of A, −4s²M and −2sC."""
+    """What the pushes share. Nodes are given by their places in a flat array of registers."""
 
     factor: Factor
-    mass: Rows
-    dashpots: Rows
+    cell_nodes: np.ndarray
+    mass: np.ndarray
+    """−4s²M, flat (cell, node, node)."""
+    wall_nodes: np.ndarray
+    """(entry, 2): the row and the column."""
+    dashpots: np.ndarray
+    """−2sC, flat (entry, x or z). On walls that follow the axes, it does not couple x with z."""
 
 
 def operators(system: System, s: float, dtype: type) -> Operators:
-    order = elimination_order(system.cell_nodes, system.element.degree)
-    walls = system.dashpots
+    shifted, mass, (cells, dashpots) = system.stiffness(), system.mass(), system.dashpots()
+    mass *= s**2
+    for axis in 0, 1:
+        shifted[:, axis::2, axis::2] += mass
+    for cell, matrix in zip(cells, s * dashpots, strict=True):
+        shifted[cell] += matrix
+    # A penalty far beyond rounding holds the nodes of fixed walls.
+    cell, unknown = np.nonzero(system.fixed()[system.cell_nodes].repeat(2, axis=1))
+    shifted[cell, unknown, unknown] *= 1e20
+    places = (WIDTH * system.cell_nodes).astype(np.uint32)
+    edge, row, column = np.nonzero(dashpots[:, ::2, ::2])
+    drag = np.column_stack([dashpots[edge, 2 * row + axis, 2 * column + axis] for axis in (0, 1)])
     return Operators(
-        factorise(_shifted(system, s), order, dtype),
-        _rows(system.mass, -4 * s**2 * system.mass.data, dtype),
-        # On walls that follow the axes, a dashpot does not couple x with z.
-        _rows(walls, -2 * s * walls.data[:, [0, 1], [0, 1]], dtype),
+        factorise(system.cell_nodes, shifted, dtype),
+        places,
+        np.multiply(mass, -4, dtype=dtype).ravel(),
+        np.column_stack([places[cells[edge], row], places[cells[edge], column]]),
+        np.multiply(drag, -2 * s, dtype=dtype).ravel(),
     )
 
 
@@ -62,13 +62,12 @@ class March:
     the flat indices `keep` are returned.
     """
 
-    def __init__(
-        self, shared: Operators, loads: np.ndarray, probes: scipy.sparse.csr_array, keep: np.ndarray
-    ) -> None:
-        self.dtype = shared.factor.panels.dtype
-        self._shared, self._keep = shared, keep.astype(np.uint32)
+    def __init__(self, shared: Operators, loads: np.ndarray, probes: Probes, keep: np.ndarray):
+        self.dtype = shared.mass.dtype
         scale = np.abs(loads).max()
-        self._probes = _rows(probes, scale * probes.data, self.dtype)
+        weights = np.multiply(probes.weights, scale, dtype=self.dtype).ravel()
+        self._shared, self._probes = shared, (probes.cells.astype(np.uint32), weights)
+        self._keep = keep.astype(np.uint32)
         # A floor far below rounding keeps slow subnormal numbers out of the quiet parts.
         first = np.full((loads.shape[1], PUSHES, 2), 1e-18, self.dtype)
         first[:, : len(loads), 1] += loads.T / scale
@@ -79,72 +78,75 @@ class March:
     def advance(self, count: int) -> np.ndarray:
         """The next `count` terms: (term, kept value)."""
         out = np.empty((count, len(self._keep)), self.dtype)
-        _advance(*self._shared, self._probes, self._keep, self._term, self._difference, out)
+        _advance(self._shared, *self._probes, self._keep, self._term, self._difference, out)
         return out
-
-
-def _rows(matrix: Any, values: np.ndarray, dtype: Any) -> Rows:
-    columns = (WIDTH * matrix.indices).astype(np.uint32)
-    return Rows(matrix.indptr.astype(np.uint32), columns, values.astype(dtype).ravel())
-
-
-def _shifted(system: System, s: float) -> scipy.sparse.bsr_matrix:
-    """A = s²M + sC + K. A penalty far beyond rounding holds the nodes of fixed walls."""
-    shifted, dashpots = system.stiffness.copy(), system.dashpots
-    for axis in (0, 1):
-        shifted.data[:, axis, axis] += s**2 * system.mass.data
-    nodes = system.mass.shape[0]
-
-    def keys(matrix: scipy.sparse.bsr_matrix) -> np.ndarray:
-        return np.repeat(nodes * np.arange(nodes), np.diff(matrix.indptr)) + matrix.indices
-
-    entries = keys(shifted)
-    shifted.data[np.searchsorted(entries, keys(dashpots))] += s * dashpots.data
-    shifted.data[np.searchsorted(entries, (nodes + 1) * system.fixed.astype(int))] *= 1 + 1e20 * np.eye(2)
-    return shifted
 
 
 @kernel
 def _advance(
-    factor: Factor,
-    mass: Rows,
-    dashpots: Rows,
-    probes: Rows,
+    shared: Operators,
+    cells: np.ndarray,
+    weights: np.ndarray,
     keep: np.ndarray,
     a: np.ndarray,
     d: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    change, probed = np.empty_like(a), np.empty(WIDTH * (len(probes.starts) - 1), a.dtype)
+    change, probed = np.zeros_like(a), np.empty(WIDTH * len(cells), a.dtype)
     for term in out:
-        _multiply(probes, a, probed)
+        _probe(shared.cell_nodes, cells, weights, a, probed)
         for i, index in enumerate(keep):
             term[i] = probed[index]
-        _multiply(mass, a, change)
-        for row in range(len(a) // WIDTH):
-            for at in range(dashpots.starts[row], dashpots.starts[row + 1]):
-                drag = repeat_pair(dashpots.values, 2 * at)
-                total = fma(drag, load(d, dashpots.columns[at]), load(change, WIDTH * row))
-                store(change, WIDTH * row, total)
-        solve_in_place(factor, change)
+        _add_mass(shared.cell_nodes, shared.mass, a, change)
+        for entry in range(len(shared.wall_nodes)):
+            row, column = shared.wall_nodes[entry, 0], shared.wall_nodes[entry, 1]
+            drag = repeat_pair(shared.dashpots, 2 * entry)
+            store(change, row, fma(drag, load(d, column), load(change, row)))
+        solve_in_place(shared.factor, change)
         for at in range(0, len(a), WIDTH):
             difference = add(load(d, at), load(change, at))
             store(d, at, difference)
             store(a, at, add(load(a, at), difference))
+            store(change, at, zero(a))
 
 
 @numba.njit
-def _multiply(matrix: Rows, x: np.ndarray, out: np.ndarray) -> None:
-    starts, columns, values = matrix
-    for row in range(len(starts) - 1):
-        at, end = np.int64(starts[row]), np.int64(starts[row + 1])
+def _add_mass(cell_nodes: np.ndarray, mass: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
+    """Seven rows at a time, which divides the 21 nodes of degree 5 and the 28 of degree 6."""
+    n = cell_nodes.shape[1]
+    for cell, nodes in enumerate(cell_nodes):
+        for i in range(0, n - 6, 7):
+            a0 = a1 = a2 = a3 = a4 = a5 = a6 = zero(x)
+            for j in range(n):
+                p, v = (cell * n + j) * n + i, load(x, nodes[j])
+                a0 = fma(repeat_one(mass, p), v, a0)
+                a1 = fma(repeat_one(mass, p + 1), v, a1)
+                a2 = fma(repeat_one(mass, p + 2), v, a2)
+                a3 = fma(repeat_one(mass, p + 3), v, a3)
+                a4 = fma(repeat_one(mass, p + 4), v, a4)
+                a5 = fma(repeat_one(mass, p + 5), v, a5)
+                a6 = fma(repeat_one(mass, p + 6), v, a6)
+            for row, total in enumerate((a0, a1, a2, a3, a4, a5, a6)):
+                store(out, nodes[i + row], add(load(out, nodes[i + row]), total))
+        for i in range(n - n % 7, n):
+            total = load(out, nodes[i])
+            for j in range(n):
+                total = fma(repeat_one(mass, (cell * n + i) * n + j), load(x, nodes[j]), total)
+            store(out, nodes[i], total)
+
+
+@numba.njit
+def _probe(
+    cell_nodes: np.ndarray, cells: np.ndarray, weights: np.ndarray, x: np.ndarray, out: np.ndarray
+) -> None:
+    n = cell_nodes.shape[1]
+    for probe, cell in enumerate(cells):
         a = b = c = zero(x)
-        while at + 3 <= end:
-            i, j, k = np.uint64(at), np.uint64(at + 1), np.uint64(at + 2)
-            a = fma(repeat_one(values, i), load(x, columns[i]), a)
-            b = fma(repeat_one(values, j), load(x, columns[j]), b)
-            c = fma(repeat_one(values, k), load(x, columns[k]), c)
-            at += 3
-        for last in range(at, end):
-            a = fma(repeat_one(values, last), load(x, columns[last]), a)
-        store(out, WIDTH * row, add(a, add(b, c)))
+        for j in range(0, n - 2, 3):
+            p, k = n * probe + j, np.uint32(j)
+            a = fma(repeat_one(weights, p), load(x, cell_nodes[cell, k]), a)
+            b = fma(repeat_one(weights, p + 1), load(x, cell_nodes[cell, k + 1]), b)
+            c = fma(repeat_one(weights, p + 2), load(x, cell_nodes[cell, k + 2]), c)
+        for j in range(n - n % 3, n):
+            a = fma(repeat_one(weights, n * probe + j), load(x, cell_nodes[cell, j]), a)
+        store(out, WIDTH * probe, add(a, add(b, c)))

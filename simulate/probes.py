@@ -1,37 +1,40 @@
-"""Point values of the field on a grid, as one sparse matrix."""
+"""Point values of the field."""
+
+from typing import NamedTuple
 
 import numba
 import numpy as np
-import scipy.sparse
 
 from shearsim.base import AccuracyError
 from shearsim.simulate.compiled import kernel
 from shearsim.simulate.system import System
 
 
-def probe_matrix(system: System, z_mm: np.ndarray, x_mm: np.ndarray) -> scipy.sparse.csr_array:
-    """The matrix from nodes to the points (axial, lateral) of a grid with rising axes."""
+class Probes(NamedTuple):
+    """A probe reads the weighted sum of its cell's nodes."""
+
+    cells: np.ndarray
+    """(probe,)."""
+    weights: np.ndarray
+    """(probe, node of the cell)."""
+
+
+def probes_at(system: System, cells: np.ndarray, local: np.ndarray) -> Probes:
+    """At points that are given by cell and by reference coordinates."""
+    return Probes(cells, system.element.tabulate(0, local)[0, :, :, 0])
+
+
+def grid_probes(system: System, z_mm: np.ndarray, x_mm: np.ndarray) -> Probes:
+    """At the points (axial, lateral) of a grid with rising axes."""
     cells, local, outside = _locate(system.cell_points_mm, z_mm, x_mm)
     if not outside.max() < 1e-6:
         raise AccuracyError("a probe lies in no cell of the mesh")
-    return evaluation_matrix(system, cells, local)
-
-
-def evaluation_matrix(
-    system: System, cells: np.ndarray, local: np.ndarray
-) -> scipy.sparse.csr_array:
-    """The matrix from nodes to points that are given by cell and by reference coordinates."""
-    values = system.element.tabulate(0, local)[0, :, :, 0]
-    starts = np.arange(0, values.size + 1, values.shape[1])
-    return scipy.sparse.csr_array(
-        (values.ravel(), system.cell_nodes[cells].ravel(), starts),
-        shape=(len(cells), system.mass.shape[0]),
-    )
+    return probes_at(system, cells, local)
 
 
 @kernel
 def _locate(cell_points: np.ndarray, z_mm: np.ndarray, x_mm: np.ndarray) -> tuple[np.ndarray, ...]:
-    """For each point: its cell, its place in the reference triangle, and how far outside that is."""
+    """For each point: its cell, its place in the reference triangle, and how far outside it."""
     count = len(z_mm) * len(x_mm)
     cells, local, outside = np.zeros(count, np.int64), np.zeros((count, 2)), np.full(count, np.inf)
     for cell, points in enumerate(cell_points):

@@ -29,6 +29,7 @@ class Resolution:
     """The numerical settings of one solve."""
 
     sizes: Sizes
+    """The first zone has the size that the wave asks for in the background."""
     degree: int
     s: float
     """The Laguerre functions' scale, per ms."""
@@ -109,9 +110,15 @@ def _sizes(phantom: Phantom, experiment: Experiment, size_mm: float) -> Sizes:
     # Further out, cells need only keep a wave from turning back. Past the distance from which a
     # shear wave, and then a pressure wave, could return within the record, they grow unbounded.
     sources = core.hull(push.box.grown(2 * push.sigma_x_mm, 2 * push.sigma_z_mm))
-    reach_mm = experiment.material.shear_speed_m_s(phantom.background_kpa) * experiment.tracking.record_ms / 2
+    reach_mm = (
+        experiment.material.shear_speed_m_s(phantom.background_kpa)
+        * experiment.tracking.record_ms
+        / 2
+    )
     for faster in 1.0, math.sqrt((2 - 2 * nu) / (1 - 2 * nu)):
-        zones.append(Zone(sources, faster * (1 + 1.1 * liberty) * size_mm, _GROWTH, faster * reach_mm))
+        zones.append(
+            Zone(sources, faster * (1 + 1.1 * liberty) * size_mm, _GROWTH, faster * reach_mm)
+        )
     zones += _near_field_zones(experiment, size_mm) + _corner_zones(experiment, size_mm)
     if phantom.diameter_mm:
         zones += _inclusion_zones(phantom, experiment, size_mm, stretch)

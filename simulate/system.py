@@ -1,82 +1,100 @@
-"""The matrices of one phantom, assembled by DOLFINx."""
+"""M·ü + C·u̇ + K·u = g(t)·f on one mesh, cell by cell.
 
-from typing import Any, NamedTuple
+DOLFINx numbers the nodes, and its compiled kernels give each cell's matrices. They are never summed
+into global ones, which would take longer than the factorisation that they go into.
+"""
+
+import ctypes
+from typing import Any
 
 import dolfinx.mesh
 import numpy as np
-import scipy.sparse
 import ufl
 from dolfinx import fem
 from mpi4py import MPI
 
-from shearsim.meshes.domain import Domain
+from shearsim.meshes.domain import Wall
 from shearsim.meshes.phantom import Phantom
 from shearsim.meshes.triangles import Triangles
+from shearsim.simulate.compiled import kernel
 from shearsim.simulate.experiment import Experiment
-from shearsim.simulate.forms import GEOMETRY, PER_CELL, forms_of
+from shearsim.simulate.forms import GEOMETRY, forms_of
+from shearsim.simulate.ordering import renumbered
+
+# UFCx's tabulate_tensor: the result, coefficients, constants, points, the edge, and two unused.
+_Tabulate = ctypes.CFUNCTYPE(None, *[ctypes.c_size_t] * 7)
 
 
-class System(NamedTuple):
-    """M·ü + C·u̇ + K·u = g(t)·f, with two unknowns, x and z, at each node."""
+class System:
+    """With n nodes in a cell, a vector matrix is (2n, 2n): x and z for each node in turn."""
 
-    element: Any
-    """The scalar Basix element."""
-    cell_points_mm: np.ndarray
-    """(cell, 6, 2): the geometry of each cell."""
-    cell_nodes: np.ndarray
-    """(cell, node of the element)."""
-    young_kpa: np.ndarray
-    """(cell,)."""
-    stiffness: scipy.sparse.bsr_matrix
-    mass: scipy.sparse.csr_matrix
-    """For one component. It has the pattern of the stiffness's blocks."""
-    dashpots: scipy.sparse.bsr_matrix
-    fixed: np.ndarray
-    """The nodes on fixed walls."""
+    def __init__(self, phantom: Phantom, experiment: Experiment, cells: Triangles, degree: int):
+        self._forms, self._domain = forms_of(degree), experiment.domain
+        mesh = dolfinx.mesh.create_mesh(
+            MPI.COMM_SELF, cells.cells, ufl.Mesh(GEOMETRY), cells.points_mm
+        )
+        self.element = self._forms.scalar.basix_element
+        self.cell_nodes = renumbered(
+            fem.functionspace(mesh, self._forms.scalar).dofmap.list, degree
+        )
+        self.nodes = int(self.cell_nodes.max()) + 1
+        self._points = mesh.geometry.x[mesh.geometry.dofmaps[0]]
+        self.cell_points_mm = self._points[..., :2].copy()
+        self.background_kpa = phantom.background_kpa
+        inclusion = cells.inclusion[mesh.topology.original_cell_index]
+        self.young_kpa = young = np.where(inclusion, phantom.inclusion_kpa, phantom.background_kpa)
+        material = experiment.material
+        self._materials = np.column_stack(
+            np.broadcast_arrays(
+                material.shear_modulus_kpa(young), material.lame_kpa(young), material.density
+            )
+        )
+
+    def stiffness(self) -> np.ndarray:
+        """(cell, 2n, 2n)."""
+        return self._tabulate(self._forms.stiffness, 2, np.arange(len(self.cell_nodes)))
+
+    def mass(self) -> np.ndarray:
+        """(cell, n, n), for either component."""
+        return self._tabulate(self._forms.mass, 1, np.arange(len(self.cell_nodes)))
+
+    def dashpots(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each edge on an absorbing wall: its cell, and (edge, 2n, 2n)."""
+        cells, edges = self._wall_edges("absorbing")
+        return cells, self._tabulate(self._forms.dashpots, 2, cells, edges)
+
+    def fixed(self) -> np.ndarray:
+        """(node,), true on fixed walls."""
+        cells, edges = self._wall_edges("fixed")
+        on_edge = np.array(self.element.entity_closure_dofs[1])
+        fixed = np.zeros(self.nodes, bool)
+        fixed[self.cell_nodes[cells[:, None], on_edge[edges]]] = True
+        return fixed
+
+    def _wall_edges(self, kind: Wall) -> tuple[np.ndarray, ...]:
+        """The cell and the local number of each edge on a wall of this kind."""
+        ends, outer = self.cell_points_mm[:, [[1, 2], [0, 2], [0, 1]]], self._domain.outer
+        found = np.zeros(ends.shape[:2], bool)
+        for axis, position, wall in zip((0, 0, 1, 1), outer, self._domain.walls, strict=True):
+            if wall == kind:
+                found |= np.all(np.abs(ends[..., axis] - position) < 1e-12 * max(outer), axis=2)
+        return np.nonzero(found)
+
+    def _tabulate(self, form: Any, width: int, cells: np.ndarray, edges: Any = 0) -> np.ndarray:
+        size = width * self.element.dim
+        out = np.zeros((len(cells), size, size))
+        address = form.module.ffi.cast(
+            "uintptr_t", form.ufcx_form.form_integrals[0].tabulate_tensor_float64
+        )
+        edges = np.full(len(cells), edges, np.int32)
+        _each(_Tabulate(int(address)), out, self._materials[cells], self._points[cells], edges)
+        return out
 
 
-def assemble(phantom: Phantom, experiment: Experiment, triangles: Triangles, degree: int) -> System:
-    forms, material = forms_of(degree), experiment.material
-    mesh = dolfinx.mesh.create_mesh(
-        MPI.COMM_SELF, triangles.cells, ufl.Mesh(GEOMETRY), triangles.points_mm
-    )
-    vectors, scalars, per_cell = (
-        fem.functionspace(mesh, element) for element in (forms.vector, forms.scalar, PER_CELL)
-    )
-    original = mesh.topology.original_cell_index
-    young = np.where(triangles.inclusion[original], phantom.inclusion_kpa, phantom.background_kpa)
-    fields = {forms.mu: fem.Function(per_cell), forms.lam: fem.Function(per_cell)}
-    fields[forms.mu].x.array[per_cell.dofmap.list[:, 0]] = material.shear_modulus_kpa(young)
-    fields[forms.lam].x.array[per_cell.dofmap.list[:, 0]] = material.lame_kpa(young)
-    constants = {forms.rho: fem.Constant(mesh, material.density)}
-
-    def matrix(form: Any, space: Any, edges: np.ndarray | None = None) -> Any:
-        where = {} if edges is None else {fem.IntegralType.exterior_facet: [(1, edges.ravel())]}
-        bound = fem.create_form(form, [space, space], mesh, where, fields, constants)
-        return fem.assemble_matrix(bound).to_scipy()
-
-    points = mesh.geometry.x[mesh.geometry.dofmaps[0], :2]
-    element, cell_nodes = forms.scalar.basix_element, scalars.dofmap.list
-    absorbing = _wall_edges(points, experiment.domain, "absorbing")
-    cells, edges = _wall_edges(points, experiment.domain, "fixed").T
-    return System(
-        element,
-        points,
-        cell_nodes.copy(),
-        young,
-        matrix(forms.stiffness, vectors),
-        matrix(forms.mass, scalars),
-        matrix(forms.dashpots, vectors, absorbing),
-        np.unique(cell_nodes[cells[:, None], np.array(element.entity_closure_dofs[1])[edges]]),
-    )
-
-
-def _wall_edges(cell_points: np.ndarray, domain: Domain, kind: str) -> np.ndarray:
-    """(edge, 2): the cell and the local number of each edge on a wall of this kind."""
-    ends = cell_points[:, [[1, 2], [0, 2], [0, 1]]]
-    found = np.zeros(ends.shape[:2], bool)
-    tolerance = 1e-12 * max(map(abs, domain.outer))
-    for axis, position, wall in zip((0, 0, 1, 1), domain.outer, domain.walls, strict=True):
-        if wall == kind:
-            found |= np.all(np.abs(ends[..., axis] - position) < tolerance, axis=2)
-    return np.argwhere(found).astype(np.int32)
+@kernel
+def _each(
+    tabulate: Any, out: np.ndarray, materials: np.ndarray, points: np.ndarray, edges: np.ndarray
+) -> None:
+    for i in range(len(out)):
+        material, place, edge = materials[i].ctypes, points[i].ctypes, edges[i:].ctypes
+        tabulate(out[i].ctypes.data, 0, material.data, place.data, edge.data, 0, 0)

@@ -42,7 +42,7 @@ class Submission:
 
     def __init__(self, plan: Plan, site: Site) -> None:
         self.plan, self.site = plan, site
-        self.root = plan.folder.path
+        self.root = plan.path
         self.logs = self.root.with_name(f"{self.root.name}.logs")
         self.extra = [word for flags in site.sbatch for word in _words(flags)]
         self.cost = estimate(plan.store())
@@ -56,7 +56,8 @@ class Submission:
         cost, count = self.cost, self.plan.count
         return (
             f"{count} samples in {self.tasks} tasks of {self.site.cpus_per_task} CPUs\n"
-            f"estimated time: {_clock(self.task_s)} a task, {_clock(count * cost.sample_s)} of CPU\n"
+            f"estimated time: {_clock(self.task_s)} a task, "
+            f"{_clock(count * cost.sample_s)} of CPU\n"
             f"estimated size: {decimal(round(cost.stored_bytes))} in {cost.files} files"
         )
 
@@ -138,7 +139,9 @@ def _max_array_size() -> int:
     """How many tasks an array from index 0 may have."""
     config = ""
     if shutil.which("scontrol"):
-        config = subprocess.run(["scontrol", "show", "config"], capture_output=True, text=True).stdout
+        config = subprocess.run(
+            ["scontrol", "show", "config"], capture_output=True, text=True
+        ).stdout
     limits = re.findall(r"(?:^MaxArraySize\s*= |max_array_tasks=)(\d+)", config, re.M)
     return max(min(map(int, limits), default=_DEFAULT_MAX_ARRAY_SIZE), 1)
 

@@ -56,7 +56,10 @@ def main() -> None:
         # copies lie in the environment and go with it. An environment cannot be moved.
         place, here = PREFIX / "made-in", os.fsencode(ROOT) + b"\n"
         moved = not place.exists() or place.read_bytes() != here
-        for name, step in ("environment.yml", make_environment), ("pyproject.toml", install_project):
+        for name, step in (
+            ("environment.yml", make_environment),
+            ("pyproject.toml", install_project),
+        ):
             wanted, copy = (ROOT / name).read_bytes(), PREFIX / name
             if moved or not copy.exists() or copy.read_bytes() != wanted:
                 copy.unlink(missing_ok=True)

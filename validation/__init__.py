@@ -1,1 +1,1 @@
-"""Studies that prove the solver right. The tests assert on them, and docs/validation.md shows them."""
+"""Studies of the solver. The tests assert on them, and docs/validation.md shows them."""

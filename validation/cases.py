@@ -50,8 +50,10 @@ def calibrated_case(index: int) -> Case:
     pushes, lines, rows = round(v["pushes"]), int(rng.integers(8, 17)), int(rng.integers(32, 80))
     left, *gaps = within(5, 12), *(within(8, 15) for _ in range(3))
     right = left + v["spacing_mm"] * (pushes - 1) + v["offset_mm"] + v["region_width_mm"]
-    frames = np.clip(round(v["record_ms"] * v["frame_rate_khz"]), *(
-        math.ceil(6.5 * v["frame_rate_khz"]), math.floor(10 * v["frame_rate_khz"])))
+    frames = np.clip(
+        round(v["record_ms"] * v["frame_rate_khz"]),
+        *(math.ceil(6.5 * v["frame_rate_khz"]), math.floor(10 * v["frame_rate_khz"])),
+    )
     experiment = Experiment(
         domain={
             "width_mm": right + gaps[0],
@@ -95,7 +97,9 @@ def far_case(index: int) -> Case:
     width, depth = sometimes((between(22, 70), between(22, 60)), (38.0, 40.0))
     pushes, rate = sometimes(int(rng.choice([1, 2, 7, 16])), 4), sometimes(between(2, 20), 8.0)
     first, height = 0.16 * width, 0.525 * depth
-    walls = sometimes({side: rng.choice(["absorbing", "free", "fixed"]) for side in SIDES}, {}, 0.15)
+    walls = sometimes(
+        {side: rng.choice(["absorbing", "free", "fixed"]) for side in SIDES}, {}, 0.15
+    )
     experiment = Experiment(
         domain={"width_mm": width, "depth_mm": depth, **walls},
         material={"poisson_ratio": sometimes(0.5 - between(1e-4, 0.2), 0.499, 0.2)},

@@ -30,7 +30,10 @@ def unbounded(experiment: Experiment, young_kpa: float, most_k: float = np.inf) 
     shear_k = min(most_k, 6 / min(push.sigma_x_mm, push.sigma_z_mm))
     field = np.zeros((2, tracking.frames, len(z), len(x)))
     # A pressure wave needs k_z, of which a long push has little.
-    for speed, top, is_shear in (cs, shear_k, True), (cp, min(shear_k, 12 / push.sigma_z_mm), False):
+    for speed, top, is_shear in (
+        (cs, shear_k, True),
+        (cp, min(shear_k, 12 / push.sigma_z_mm), False),
+    ):
         ks, dks = _rule(top, top * (speed * tracking.record_ms + radius))
         rings = np.empty((2, len(ks), len(z), len(x)))
         for i, k in enumerate(ks):
@@ -38,7 +41,9 @@ def unbounded(experiment: Experiment, young_kpa: float, most_k: float = np.inf) 
             widest = math.asin(min(6 / (k * push.sigma_z_mm), 1))
             angle, weight = _rule(widest, 16 * math.ceil(k * widest * radius / 16 + 2))
             cos, sin = np.cos(angle), np.sin(angle)
-            weight *= np.exp(-(k**2) * ((cos * push.sigma_x_mm) ** 2 + (sin * push.sigma_z_mm) ** 2) / 2)
+            weight *= np.exp(
+                -(k**2) * ((cos * push.sigma_x_mm) ** 2 + (sin * push.sigma_z_mm) ** 2) / 2
+            )
             along_z, along_x = np.outer(z, k * sin), np.outer(k * cos, x)
             zz, xz = (cos**2, cos * sin) if is_shear else (sin**2, -cos * sin)
             rings[0, i] = np.cos(along_z) * (weight * zz) @ np.cos(along_x)

@@ -4,7 +4,6 @@ import dataclasses
 from pathlib import Path
 
 import numpy as np
-import scipy.sparse
 
 from shearsim import Phantom
 from shearsim.imaging.time_of_flight import TimeOfFlight
@@ -13,6 +12,7 @@ from shearsim.meshes.sizes import Sizes, Zone
 from shearsim.simulate.experiment import Experiment
 from shearsim.simulate.frames import Discretisation
 from shearsim.simulate.loads import push_load
+from shearsim.simulate.probes import probes_at
 from shearsim.simulate.resolution import Resolution, derive
 from shearsim.simulate.solve import displacement
 from validation.cases import error, uniform
@@ -23,18 +23,25 @@ INCLUSION = Phantom(x_mm=19, z_mm=18, diameter_mm=8, inclusion_kpa=85, backgroun
 THIN = {"axial_pixels": 42, "axial_step_mm": 0.5}
 SMOOTH = tuple(np.sin(np.linspace(0, np.pi, 41)) ** 4)
 RICKER_HZ, RICKER_DELAY_MS = 18.0, 80.0
+# The shear wavenumber at 120 Hz, in rad/mm.
+RICKER_MOST_K = 3.4e-4
 
 
 def closed_form(young_kpa: float, nu: float = 0.499) -> tuple[np.ndarray, np.ndarray]:
     """Our (time, axial, lateral) u_z with distant walls, and the exact one."""
-    experiment = PAPER.replace(domain={"margin_mm": 300}, material={"poisson_ratio": nu}, tracking=THIN)
+    experiment = PAPER.replace(
+        domain={"margin_mm": 300}, material={"poisson_ratio": nu}, tracking=THIN
+    )
     return displacement(uniform(young_kpa), experiment)[0, 0], unbounded(experiment, young_kpa)[0]
 
 
 def wall_effect(young_kpa: float) -> np.ndarray:
     """(2, push): how far the paper's walls move displacement and velocity from the exact ones."""
     experiment = PAPER.replace(tracking=THIN)
-    walled, exact = displacement(uniform(young_kpa), experiment)[0], unbounded(experiment, young_kpa)[0]
+    walled, exact = (
+        displacement(uniform(young_kpa), experiment)[0],
+        unbounded(experiment, young_kpa)[0],
+    )
     return np.array([[error(*np.diff([u, exact], n, axis=1)) for u in walled] for n in (0, 1)])
 
 
@@ -44,8 +51,12 @@ def against_ngsolve(folder: Path | None = None) -> list[tuple[Phantom, np.ndarra
     whole = folder and np.load(folder / "ngsolve/displacement.npz")
     theirs = whole[whole.files[0]] if whole else thinned["displacement"].astype(float)
     rows = slice(None) if whole else slice(3, None, 8)
-    phantoms = [Phantom(**dict(zip(Phantom.model_fields, row, strict=True))) for row in thinned["phantoms"]]
-    return [(p, displacement(p, PAPER)[0][:, :, rows], u) for p, u in zip(phantoms, theirs, strict=True)]
+    phantoms = [
+        Phantom(**dict(zip(Phantom.model_fields, row, strict=True))) for row in thinned["phantoms"]
+    ]
+    return [
+        (p, displacement(p, PAPER)[0][:, :, rows], u) for p, u in zip(phantoms, theirs, strict=True)
+    ]
 
 
 def _pulse(nu: float) -> Experiment:
@@ -57,6 +68,7 @@ def _pulse(nu: float) -> Experiment:
         | {"duration_ms": 1.5, "waveform": SMOOTH},
         tracking={"frames": 13, "frame_rate_khz": 4, "offset_mm": 0, "lateral_step_mm": 0.53}
         | {"top_mm": 7, "axial_pixels": 20, "axial_step_mm": 0.49, "components": "both"},
+        solver={"accuracy": 1e-4},
     )
 
 
@@ -103,7 +115,9 @@ def reciprocity() -> float:
 def mirror_symmetry() -> float:
     """u_z is even and u_x odd when the phantom, the pushes and the probes are all mirrored."""
     experiment = PAPER.replace(tracking={"components": "both"}, solver={"accuracy": 0.003})
-    mirrored = experiment.replace(push={"x_mm": 38 - 6.25, "spacing_mm": -3.5}, tracking={"offset_mm": -11})
+    mirrored = experiment.replace(
+        push={"x_mm": 38 - 6.25, "spacing_mm": -3.5}, tracking={"offset_mm": -11}
+    )
     axial, lateral = displacement(INCLUSION.replace(x_mm=38 - 17), mirrored)[..., ::-1]
     return error(np.array([axial, -lateral]), displacement(INCLUSION.replace(x_mm=17), experiment))
 
@@ -123,22 +137,27 @@ def energy(wall: str, record_ms: float = 12) -> tuple[np.ndarray, np.ndarray]:
     resolution = dataclasses.replace(resolution, terms=4 * resolution.terms, dtype=np.float64)
     solved = Discretisation(phantom, experiment, resolution)
     system, time_ms = solved.system, experiment.tracking.time_ms
-    nodes = system.mass.shape[0]
-    every_node = scipy.sparse.eye_array(nodes, format="csr")
-    u = solved.movie(np.array([4.0]), every_node, np.ix_(range(nodes), [0], [0, 1]))[:, :, 0]
+    # The probes are each cell's own nodes.
+    cells, nodes = system.cell_nodes.shape
+    probes = probes_at(
+        system, np.arange(cells).repeat(nodes), np.tile(system.element.points, (cells, 1))
+    )
+    u = solved.movie(np.array([4.0]), probes, np.ix_(range(cells * nodes), [0], [0, 1]))
+    u = u.reshape(-1, cells, nodes, 2)
     u, v = u[2:-2], (8 * (u[3:-1] - u[1:-3]) - (u[4:] - u[:-4])) * rate_khz / 12
     time_ms = time_ms[2:-2]
     force = np.interp(time_ms, np.linspace(0, pushing, len(SMOOTH)), SMOOTH, right=0)
-    work = force @ v[..., 1] @ push_load(system, experiment, resolution.sizes, 4.0) / rate_khz
-    total = [
-        np.sum(velocity * (system.mass @ velocity)) + shift.ravel() @ (system.stiffness @ shift.ravel())
-        for shift, velocity in zip(u, v, strict=True)
-    ]
-    return time_ms, np.array(total) / 2 / work
+    load = push_load(system, experiment, resolution, 4.0) / np.bincount(system.cell_nodes.ravel())
+    work = np.einsum("t,tcn,cn", force, v[..., 1], load[system.cell_nodes]) / rate_khz
+    u = u.reshape(-1, cells, 2 * nodes).transpose(1, 2, 0)
+    kinetic = np.einsum("tcna,tcna->t", v, system.mass() @ v)
+    strain = np.einsum("cnt,cnt->t", u, system.stiffness() @ u)
+    return time_ms, (kinetic + strain) / 2 / work
 
 
 def head_on_reflection() -> float:
-    """The echo's peak velocity over the incident one, for a plane shear pulse that meets a wall."""
+    """The echo's peak velocity over the incident one, for a plane shear pulse at a wall."""
+
     def velocity(margin_mm: float) -> np.ndarray:
         # The other three walls are too far to be heard; only the right one moves.
         experiment = Experiment(
@@ -164,7 +183,10 @@ def line_force() -> tuple[Experiment, np.ndarray, float]:
         material={"poisson_ratio": nu, "density_kg_m3": rho},
         push={"count": 1, "x_mm": 5e4, "z_mm": 5e4, "sigma_x_mm": sigma_mm, "sigma_z_mm": sigma_mm}
         | {"force_n_m3": 1 / (2 * np.pi * (sigma_mm / 1000) ** 2)}
-        | {"duration_ms": 2 * RICKER_DELAY_MS, "waveform": tuple((1 - 2 * squared) * np.exp(-squared))},
+        | {
+            "duration_ms": 2 * RICKER_DELAY_MS,
+            "waveform": tuple((1 - 2 * squared) * np.exp(-squared)),
+        },
         tracking={"frames": 341, "frame_rate_khz": 0.5, "components": "both"}
         | {"offset_mm": 5e5 - 1, "lateral_pixels": 1, "lateral_step_mm": 2}
         | {"top_mm": 5.5e5 - 1, "axial_pixels": 1, "axial_step_mm": 2},

@@ -44,10 +44,18 @@ def generate(
 
     Under mpirun or srun, the ranks share the work.
     """
-    from shearsim.datasets import card, generate, launchers, store as stores
+    from shearsim.datasets import card, generate, launchers
+    from shearsim.datasets import store as stores
 
-    request = {"count": count, "seed": seed, "workers": workers}
-    made = generate.generate(recipe, store, phantoms=phantoms, scheduler=scheduler, **request)
+    made = generate.generate(
+        recipe,
+        store,
+        count=count,
+        seed=seed,
+        phantoms=phantoms,
+        workers=workers,
+        scheduler=scheduler,
+    )
     place = launchers.find_place()
     if place.size > 1 and not place.world:
         print(f"task {place.rank} of {place.size}: {made}")
@@ -167,7 +175,8 @@ def export(
 @app.command(hidden=True)
 def task(store: Store, count: int, index: int, tasks: int, workers: int) -> None:
     """One task of an array job. It needs only the store."""
-    from shearsim.datasets import generate, launchers, store as stores
+    from shearsim.datasets import generate, launchers
+    from shearsim.datasets import store as stores
 
     place = launchers.Place(index, tasks)
     print(generate.work(stores.Store.open(store), count, place, workers, progress=True))
@@ -176,7 +185,8 @@ def task(store: Store, count: int, index: int, tasks: int, workers: int) -> None
 @app.command(hidden=True)
 def finish(store: Store) -> None:
     """The job that follows an array job."""
-    from shearsim.datasets import card, store as stores
+    from shearsim.datasets import card
+    from shearsim.datasets import store as stores
 
     card.finish(stores.Folder(store))
     verify(store)
@@ -190,5 +200,6 @@ def main() -> None:
 
         if not isinstance(error, ShearsimError | OSError):
             raise
-        has_file = isinstance(error, OSError) and error.filename
-        sys.exit(f"error: {error.filename}: {error.strerror}" if has_file else f"error: {error}")
+        if isinstance(error, OSError) and error.filename:
+            sys.exit(f"error: {error.filename}: {error.strerror}")
+        sys.exit(f"error: {error}")

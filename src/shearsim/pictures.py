@@ -35,7 +35,9 @@ def show(store: Location, output: Path, sample: int = 0) -> None:
     file = io.BytesIO()
     if suffix == ".gif":
         first, *rest = _film(_Drawing(data, recipe))
-        first.save(file, "gif", save_all=True, append_images=rest, duration=80, loop=0, optimize=False)
+        first.save(
+            file, "gif", save_all=True, append_images=rest, duration=80, loop=0, optimize=False
+        )
     else:
         _sheet(_Drawing(data, recipe)).savefig(file, format=suffix[1:], dpi=100)
     write_atomically(output, file.getbuffer())
@@ -63,14 +65,18 @@ class _Drawing:
         data = self.data
         phantom = f"{data.background_kpa.item():.1f} kPa"
         if data.diameter_mm:
-            inclusion = f"{data.diameter_mm.item():.1f} mm inclusion of {data.inclusion_kpa.item():.1f}"
+            inclusion = (
+                f"{data.diameter_mm.item():.1f} mm inclusion of {data.inclusion_kpa.item():.1f}"
+            )
             phantom = f"{inclusion} kPa in {phantom}"
         where = f"Sample {data['sample'].item()} ({SPLITS[data.split.item()]})"
         return f"{where}: {phantom}; noise at {self.recipe.noise.snr_db:g} dB"
 
     def modulus(self, axes: Any) -> None:
         across = _edges(self.data.map_lateral, self.recipe.labels.lateral_step_mm)
-        image = axes.imshow(self.data.modulus, extent=(*across, *self.depths), vmin=0, aspect="auto")
+        image = axes.imshow(
+            self.data.modulus, extent=(*across, *self.depths), vmin=0, aspect="auto"
+        )
         axes.set(title="Young's modulus", xlabel="x, mm", ylabel="depth, mm")
         axes.figure.colorbar(image, ax=axes, label="kPa", location="bottom")
 
@@ -79,7 +85,9 @@ class _Drawing:
 
     def frame(self, axes: Any, name: str, push: int, time: int) -> Any:
         data, extent = self.data, (*self.lines(push), *self.depths)
-        image = axes.imshow(data[name].values[push, time], extent=extent, aspect="auto", **self.colours)
+        image = axes.imshow(
+            data[name].values[push, time], extent=extent, aspect="auto", **self.colours
+        )
         centre, radius = (data.x_mm.item(), data.z_mm.item()), data.diameter_mm.item() / 2
         axes.add_artist(Circle(centre, radius, fill=False, linewidth=0.7, linestyle="--"))
         axes.tick_params(labelsize=8)
@@ -92,7 +100,7 @@ def _sheet(drawing: _Drawing) -> Figure:
     pushes, time_ms = data.sizes["push"], data.time.values
     figure = Figure((13.5, max(1.0 + 1.85 * pushes, 4.5)), layout="constrained")
     figure.suptitle(drawing.title)
-    left, right = figure.subfigures(1, 2, width_ratios=(1, 3.1))
+    left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=(1, 3.1))[0]
     label, key = left.subplots(2, height_ratios=(40, 1))
     drawing.modulus(label)
     label.set(aspect="equal")
@@ -101,7 +109,9 @@ def _sheet(drawing: _Drawing) -> Figure:
     # When the front has come a fifth, a half and four fifths of the way across the background.
     reached = np.quantile(np.abs(data.lateral), np.linspace(0.15, 0.85, _MOMENTS))
     speed = recipe.material.shear_speed_m_s(data.background_kpa.item())
-    times = np.searchsorted(time_ms, reached / speed + recipe.push.duration_ms).clip(1, len(time_ms) - 1)
+    times = np.searchsorted(time_ms, reached / speed + recipe.push.duration_ms).clip(
+        1, len(time_ms) - 1
+    )
     depth = int(np.abs(data.axial.values - data.z_mm.item()).argmin())
     for push, (*panels, history) in enumerate(grid):
         for axes, (time, name) in zip(panels, itertools.product(times, _MOVIES), strict=True):

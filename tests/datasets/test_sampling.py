@@ -62,7 +62,9 @@ def test_parameters_are_uniform_and_independent():
 
 
 def test_a_recipe_may_split_by_another_parameter_or_by_index():
-    train, _, test = bins_by_split(draw(PAPER.replace(split={"by": "background_kpa"}), 0, 500), "background_kpa")
+    train, _, test = bins_by_split(
+        draw(PAPER.replace(split={"by": "background_kpa"}), 0, 500), "background_kpa"
+    )
     assert test
     assert train.isdisjoint(test)
     fixed = PAPER.replace(phantom={"inclusion_kpa": 40}, split={"by": "index"})
@@ -80,7 +82,9 @@ def test_each_push_gets_the_snr_at_any_level_and_gain(snr_db, gain):
 
 def test_noise_is_white_gaussian_and_new_for_each_seed_sample_draw_and_push():
     keys = (0, 0, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1)
-    rows = np.concatenate([with_noise(np.ones((2, 50_000), np.float32), 0, *key) - 1 for key in keys])
+    rows = np.concatenate(
+        [with_noise(np.ones((2, 50_000), np.float32), 0, *key) - 1 for key in keys]
+    )
     assert np.abs(np.corrcoef([*rows, np.roll(rows[0], 1)]) - np.eye(9)).max() < 0.02
     assert stats.kurtosis(rows.ravel()) == pytest.approx(0, abs=0.03)
 

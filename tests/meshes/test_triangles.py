@@ -23,7 +23,9 @@ def areas(mesh):
         return (u[:, 0] * v[:, 1] - u[:, 1] * v[:, 0]) / 2
 
     a, b, c, bc, ca, ab = mesh.points_mm[mesh.cells].transpose(1, 0, 2)
-    return np.abs(signed(a, b, c) + 4 / 3 * (signed(a, ab, b) + signed(b, bc, c) + signed(c, ca, a)))
+    return np.abs(
+        signed(a, b, c) + 4 / 3 * (signed(a, ab, b) + signed(b, bc, c) + signed(c, ca, a))
+    )
 
 
 def default_mesh(phantom):

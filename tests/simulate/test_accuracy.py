@@ -62,7 +62,10 @@ def test_pushes_do_not_feel_each_other():
     together = Discretisation(INCLUSION, many, resolution).tracked()[0]
     for push in 1, 5:
         one = ONE.replace(push={"x_mm": many.push.positions_mm[push]})
-        assert cases.error(Discretisation(INCLUSION, one, resolution).tracked()[0, 0], together[push]) < 0.3
+        assert (
+            cases.error(Discretisation(INCLUSION, one, resolution).tracked()[0, 0], together[push])
+            < 0.3
+        )
 
 
 @pytest.mark.parametrize("factor", [1e-12, 1e12])
@@ -94,7 +97,10 @@ def test_the_solver_stops_when_no_wave_reaches_the_probes():
 
 @pytest.mark.parametrize(
     ("kpa", "changes", "cause"),
-    [(1e-3, {"tracking": {"frames": 2000}}, "unknowns"), (20, {"tracking": {"frames": 10**5}}, "terms")],
+    [
+        (20, {"domain": {"margin_mm": 5000}, "tracking": {"frames": 8000}}, "unknowns"),
+        (20, {"tracking": {"frames": 10**5}}, "terms"),
+    ],
 )
 def test_a_problem_past_the_limits_is_refused_before_meshing(kpa, changes, cause, monkeypatch):
     monkeypatch.setattr(solve, "Discretisation", None)

@@ -41,10 +41,10 @@ def test_a_cache_that_cannot_be_written_is_replaced_by_a_private_one(monkeypatch
 def test_more_meshes_than_mpi_has_communicators():
     from shearsim.meshes.sizes import Sizes, Zone
     from shearsim.meshes.triangles import triangulate
-    from shearsim.simulate.system import assemble
+    from shearsim.simulate.system import System
     from validation.cases import uniform
     from validation.studies import PAPER
 
     outer = PAPER.domain.outer
     mesh = triangulate(uniform(9), outer, Sizes((Zone(outer, 100, 0),)))
-    assert all(assemble(uniform(9), PAPER, mesh, 5).mass.nnz for _ in range(2100))
+    assert all(System(uniform(9), PAPER, mesh, 5).nodes for _ in range(2100))

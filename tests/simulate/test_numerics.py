@@ -1,38 +1,49 @@
 import numpy as np
 import pytest
-import scipy.sparse
+import ufl
+from dolfinx import fem, mesh
 from hypothesis import given
 from hypothesis import strategies as st
+from mpi4py import MPI
 from scipy import integrate, special
 
 from shearsim.base import AccuracyError
 from shearsim.meshes.triangles import triangulate
 from shearsim.simulate.experiment import Push
-from shearsim.simulate.factor import factorise, solve_in_place
+from shearsim.simulate.factor import factorise
+from shearsim.simulate.forms import GEOMETRY, forms_of
 from shearsim.simulate.laguerre import frame_weights, tapered
 from shearsim.simulate.loads import push_load
-from shearsim.simulate.probes import probe_matrix
+from shearsim.simulate.probes import grid_probes
 from shearsim.simulate.resolution import derive
-from shearsim.simulate.system import assemble
+from shearsim.simulate.sweeps import solve_in_place
+from shearsim.simulate.system import System
 from validation.studies import INCLUSION, PAPER
 
-SIZES = derive(INCLUSION, PAPER).sizes
+RESOLUTION = derive(INCLUSION, PAPER)
+CELLS = triangulate(INCLUSION, PAPER.domain.outer, RESOLUTION.sizes)
 
 
 @pytest.fixture(scope="module")
 def system():
-    return assemble(INCLUSION, PAPER, triangulate(INCLUSION, PAPER.domain.outer, SIZES), 5)
+    return System(INCLUSION, PAPER, CELLS, 5)
 
 
-@given(seed=st.integers(0, 999), nodes=st.integers(1, 90), fill=st.floats(0, 0.6), single=st.booleans())
-def test_the_factor_solves_any_positive_definite_system_in_any_order(seed, nodes, fill, single):
-    rng = np.random.default_rng(seed)
-    pattern = np.kron(rng.random((nodes, nodes)) < fill**2, np.ones((2, 2)))
-    dense = pattern * rng.normal(size=pattern.shape)
-    dense += dense.T
-    dense += np.diag(1 + np.abs(dense).sum(axis=1))
-    dtype = np.float32 if single else np.float64
-    factor = factorise(scipy.sparse.bsr_matrix(dense, blocksize=(2, 2)), rng.permutation(nodes), dtype)
+@given(
+    seed=st.integers(0, 999), nodes=st.integers(1, 90), share=st.floats(0, 1), single=st.booleans()
+)
+def test_the_factor_solves_any_positive_definite_sum_of_cells(seed, nodes, share, single):
+    rng, each = np.random.default_rng(seed), 1 + int(share**2 * (nodes - 1))
+    cell_nodes = rng.permutation(nodes)[
+        (np.arange(nodes)[:, None] + rng.choice(nodes, each, False)) % nodes
+    ]
+    roots = rng.normal(size=(nodes, 2 * each, 2 * each))
+    matrices = roots @ roots.transpose(0, 2, 1) / each + np.eye(2 * each)
+    dense = np.zeros((nodes, 2, nodes, 2))
+    for own, matrix in zip(cell_nodes, matrices, strict=True):
+        dense[np.ix_(own, [0, 1], own, [0, 1])] += matrix.reshape(each, 2, each, 2)
+    dense, dtype = dense.reshape(2 * nodes, -1), np.float32 if single else np.float64
+    factor = factorise(cell_nodes, matrices, dtype)
     sides = rng.normal(size=(2 * nodes, 4))
     x = sides.reshape(nodes, 2, 4).transpose(0, 2, 1).astype(dtype).ravel()
     solve_in_place(factor, x)
@@ -41,9 +52,8 @@ def test_the_factor_solves_any_positive_definite_system_in_any_order(seed, nodes
 
 
 def test_an_indefinite_system_is_an_error_and_not_a_field():
-    matrix = scipy.sparse.bsr_matrix([[1.0, 2.0], [2.0, 1.0]], blocksize=(2, 2))
     with pytest.raises(AccuracyError, match="ill-conditioned"):
-        factorise(matrix, np.arange(1), np.float64)
+        factorise(np.array([[0]]), np.array([[[1.0, 2.0], [2.0, 1.0]]]), np.float64)
 
 
 @given(
@@ -81,23 +91,40 @@ def test_probes_read_a_polynomial_exactly_on_curved_cells_and_on_the_walls(syste
 
     a, b = system.element.points.T
     c = 1 - a - b
-    shapes = np.stack([c * (2 * c - 1), a * (2 * a - 1), b * (2 * b - 1), 4 * a * b, 4 * b * c, 4 * a * c], 1)
-    nodal = np.empty(system.mass.shape[0])
+    shapes = np.stack(
+        [c * (2 * c - 1), a * (2 * a - 1), b * (2 * b - 1), 4 * a * b, 4 * b * c, 4 * a * c], 1
+    )
+    nodal = np.empty(system.nodes)
     nodal[system.cell_nodes] = field(*(shapes @ system.cell_points_mm).transpose(2, 0, 1))
     z, x = np.linspace(0, 40, 161), np.linspace(0, 38, 153)
-    assert probe_matrix(system, z, x) @ nodal == pytest.approx(field(x, z[:, None]).ravel(), abs=1e-6)
+    cells, weights = grid_probes(system, z, x)
+    read = np.sum(weights * nodal[system.cell_nodes[cells]], axis=1)
+    assert read == pytest.approx(field(x, z[:, None]).ravel(), abs=1e-6)
 
 
 @pytest.mark.parametrize("sigma_x", [0.01, 0.44, 1.0])
 def test_a_push_keeps_its_strength_however_narrow(system, sigma_x):
-    load = push_load(system, PAPER.replace(push={"sigma_x_mm": sigma_x}), SIZES, 9.0)
+    load = push_load(system, PAPER.replace(push={"sigma_x_mm": sigma_x}), RESOLUTION, 9.0)
     within_walls = special.erf(20 / 8 / np.sqrt(2))
     assert load.sum() == pytest.approx(200 * 2 * np.pi * sigma_x * 8 * within_walls, rel=1e-5)
 
 
-def test_the_matrices_hold_the_right_mass_and_drag_and_no_rigid_stiffness(system):
-    along_x = np.tile([1.0, 0.0], system.mass.shape[0])
-    mu = 22 / 2.998
-    assert system.mass.sum() == pytest.approx(38 * 40)
-    assert along_x @ system.dashpots @ along_x == pytest.approx(80 * np.sqrt(501 * mu) + 76 * np.sqrt(mu))
-    assert np.abs(system.stiffness @ along_x).max() < 1e-12 * np.abs(system.stiffness.data).max()
+def test_the_matrices_hold_the_right_mass_and_drag(system):
+    mu, (_, dashpots) = 22 / 2.998, system.dashpots()
+    assert system.mass().sum() == pytest.approx(38 * 40)
+    assert dashpots[:, ::2, ::2].sum() == pytest.approx(80 * np.sqrt(501 * mu) + 76 * np.sqrt(mu))
+
+
+def test_the_cell_matrices_sum_to_what_dolfinx_assembles():
+    forms, uniform = forms_of(5), INCLUSION.replace(inclusion_kpa=22)
+    ours = System(uniform, PAPER, CELLS, 5)
+    domain = mesh.create_mesh(MPI.COMM_SELF, CELLS.cells, ufl.Mesh(GEOMETRY), CELLS.points_mm)
+    space = fem.functionspace(domain, forms.vector)
+    material = {forms.material: fem.Constant(domain, np.array([1, 499, 2.998 / 22]) * 22 / 2.998)}
+    theirs = fem.assemble_matrix(
+        fem.create_form(forms.stiffness, [space] * 2, domain, {}, {}, material)
+    )
+    u = np.random.default_rng(0).normal(size=(ours.nodes, 2))
+    by_cell = u[space.dofmap.list].reshape(len(CELLS.cells), -1)
+    energy = np.einsum("ci,cij,cj", by_cell, ours.stiffness(), by_cell)
+    assert energy == pytest.approx(u.ravel() @ theirs.to_scipy() @ u.ravel(), rel=1e-10)

@@ -72,6 +72,6 @@ def test_the_papers_walls_are_part_of_its_physics():
 
 def test_a_line_force_is_closer_to_exact_than_specfem2d():
     experiment, ours, young_kpa = studies.line_force()
-    exact = unbounded(experiment, young_kpa, most_k=3.4e-4)[:, :, 0, 0]
+    exact = unbounded(experiment, young_kpa, studies.RICKER_MOST_K)[:, :, 0, 0]
     assert error(ours[0], exact[0]) < 0.6
     assert error(ours[1], exact[1]) < 0.6
