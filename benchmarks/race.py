@@ -15,7 +15,7 @@ from tools.pages import write_table
 from validation.cases import error
 
 # Our time is that of the whole command, start-up included, over this many of each phantom.
-_REPEATS = 100
+_REPEATS = 1380 // len(PHANTOMS)
 
 
 def ours(accuracy: float, references: list[np.ndarray]) -> tuple[float, list[float]]:
@@ -37,7 +37,8 @@ def peer(name: str, repeats: int, references: list[np.ndarray]) -> tuple[float, 
     """The best of `repeats`, in this process: no start-up, no noise and no writing."""
     cases = zip(PHANTOMS, json.loads(SETTINGS.read_text())[name], references, strict=True)
     seconds, errors = zip(
-        *(min(timed(name, *case) for _ in range(repeats)) for case in cases), strict=True
+        *(min(timed(name.split(",")[0], *case) for _ in range(repeats)) for case in cases),
+        strict=True,
     )
     return float(np.mean(seconds)), list(errors)
 
@@ -48,15 +49,19 @@ def main() -> None:
     with threadpool_limits(1):
         found = {
             "`shearsim generate`, default accuracy": ours(0.01, references),
-            "NGSolve, tuned": peer("ngsolve_peer", 2, references),
-            "DOLFINx as in tutorials": peer("tutorial_peer", 1, references),
+            "`shearsim generate`, `accuracy = 0.02`": ours(0.02, references),
+            "NGSolve, one setting for all": peer("ngsolve_peer, one for all", 2, references),
+            "NGSolve, tuned to each phantom": peer("ngsolve_peer", 2, references),
+            "tutorial DOLFINx, tuned to each phantom": peer("tutorial_peer", 1, references),
         }
-    base = next(iter(found.values()))[0]
+    (default, _), (loosened, _), *_ = found.values()
     rows = [
-        [name, f"{min(errors):.2f} to {max(errors):.2f}", f"{seconds:.3g}", f"{seconds / base:.3g}"]
+        [name, f"{min(errors):.2f} to {max(errors):.2f}"]
+        + [f"{seconds / unit:.3g}" for unit in (1, default, loosened)]
         for name, (seconds, errors) in found.items()
     ]
-    write_table("benchmarks.md", "race", ["solver", "error, %", "seconds a phantom", "ratio"], rows)
+    header = ["solver", "error, %", "seconds a phantom", "over row 1", "over row 2"]
+    write_table("benchmarks.md", "race", header, rows)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,10 @@
-"""Find each peer's cheapest setting that comes within 1 % on each phantom of the race.
+"""Find each peer's cheapest settings that come within 1 % on the phantoms of the race.
 
-A user has no converged run to tune against, so this favours the peers.
+A user has no converged run to tune against, so this favours the peers. It takes half an hour.
 Orders 4 and 7 were tried for NGSolve, and were slower than these.
 """
 
 import importlib
-import itertools
 import json
 import multiprocessing
 import time
@@ -20,10 +19,12 @@ from validation.cases import error, paper_case, refined
 
 SETTINGS = Path(__file__).with_name("peer_settings.json")
 PHANTOMS = [paper_case(index)[0] for index in range(5)]
-# The orders that each peer may use, each with a cell size in mm that is too coarse to pass.
-START = {"ngsolve_peer": {5: 2.8, 6: 3.6}, "tutorial_peer": {2: 0.66}}
-_SHRINK = 0.92
-_MOST_STEPS = 6
+# For each order that a peer may use, falling cell sizes in mm.
+SIZES = {
+    "ngsolve_peer": {5: 2.58 * 0.92 ** np.arange(20), 6: 3.3 * 0.92 ** np.arange(20)},
+    "tutorial_peer": {2: 0.6 * 0.85 ** np.arange(10)},
+}
+_MOST_STEPS = 5
 
 
 def converged(phantom: Phantom) -> np.ndarray:
@@ -38,28 +39,37 @@ def timed(peer: str, phantom: Phantom, setting: dict, reference: np.ndarray) -> 
     return time.perf_counter() - started, error(movie, reference)
 
 
-def cheapest(peer: str, phantom: Phantom) -> dict:
-    """For each order, shrink the cells until one size passes; then trade time steps for cells."""
-    reference, passed = converged(phantom), []
-    for order, coarse in START[peer].items():
-        steps, sizes_that_passed = _MOST_STEPS, 0
-        for shrunk in itertools.count():
-            size_mm, before = round(coarse * _SHRINK**shrunk, 3), len(passed)
-            while steps:
-                setting = {"order": order, "size_mm": size_mm, "steps_per_frame": steps}
-                seconds, found = timed(peer, phantom, setting, reference)
-                print(peer, setting, f"{found:.2f} % in {seconds:.1f} s", flush=True)
-                if found > 1:
-                    break
-                passed.append((seconds, setting))
+def cheapest(peer: str, phantoms: list[Phantom]) -> dict:
+    """For each order, shrink the cells until every phantom passes; then take fewer time steps."""
+    cases, passed = [(phantom, converged(phantom)) for phantom in phantoms], []
+
+    def passes(setting: dict) -> bool:
+        total = 0.0
+        for phantom, reference in cases:
+            seconds, found = timed(peer, phantom, setting, reference)
+            print(peer, setting, f"{found:.2f} % in {seconds:.1f} s", flush=True)
+            if found > 1:
+                return False
+            total += seconds
+        passed.append((total, setting))
+        return True
+
+    for order, sizes in SIZES[peer].items():
+        steps = _MOST_STEPS
+        # NGSolve also tries the next size down, which may allow a longer step.
+        spare = int(peer == "ngsolve_peer")
+        for size_mm in sizes.round(2).tolist():
+            while passes({"order": order, "size_mm": size_mm, "steps_per_frame": steps}):
                 steps -= 1
-            sizes_that_passed += bool(sizes_that_passed or len(passed) > before)
-            if sizes_that_passed == 2:
+            if steps < _MOST_STEPS and (spare := spare - 1) < 0:
                 break
     return min(passed, key=lambda found: found[0])[1]
 
 
 if __name__ == "__main__":
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-        found = {peer: pool.map(cheapest, itertools.repeat(peer), PHANTOMS) for peer in START}
-        SETTINGS.write_text(json.dumps({p: list(s) for p, s in found.items()}, indent=1) + "\n")
+        shared = pool.submit(cheapest, "ngsolve_peer", PHANTOMS)
+        each = {peer: [pool.submit(cheapest, peer, [p]) for p in PHANTOMS] for peer in SIZES}
+        found = {peer: [search.result() for search in each[peer]] for peer in SIZES}
+        found["ngsolve_peer, one for all"] = [shared.result()] * len(PHANTOMS)
+    SETTINGS.write_text(json.dumps(found, indent=1) + "\n")

@@ -13,7 +13,7 @@ from numcodecs import blosc
 SHARD_SAMPLES = 20
 INDEX_BYTES = 16 * SHARD_SAMPLES + 4
 _ABSENT = 2**64 - 1
-_BLOSC: dict[str, Any] = {"cname": "lz4", "clevel": 5}
+_BLOSC: dict[str, Any] = {"cname": "lz4", "clevel": 3}
 
 
 def zarr_codecs() -> list[dict[str, Any]]:

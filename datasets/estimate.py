@@ -12,11 +12,11 @@ from shearsim.simulate.limits import least_resolutions, unknowns
 from shearsim.simulate.resolution import PUSHES
 
 # Fitted on one core of an AMD EPYC (Zen 3); see docs/benchmarks.md.
-_SETUP_S_PER_UNKNOWN = 6e-6
-_TERM_S_PER_UNKNOWN = 4.5e-8
-_STORE_S_PER_VALUE = 2e-8
+_SETUP_S_PER_UNKNOWN = 4e-6
+_TERM_S_PER_UNKNOWN = 4.2e-8
+_STORE_S_PER_VALUE = 1.5e-8
 _BASE_BYTES, _BYTES_PER_UNKNOWN = 400e6, 3500
-_STORED_BYTES_PER_VALUE = 1.6
+_STORED_BYTES_PER_VALUE = 1.45
 _SAMPLED = 40
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from shearsim.base import Model, Number
+from shearsim.base import InputError, Model, Number
 from shearsim.datasets.streams import stream
 
 
@@ -49,12 +49,16 @@ def _normal(random: np.random.Generator, count: int) -> np.ndarray:
 
 
 def _rms(movie: np.ndarray) -> float:
-    return float(np.sqrt(np.mean(np.square(movie), dtype=np.float64)))
+    with np.errstate(over="ignore"):
+        rms = float(np.sqrt(np.mean(np.square(movie))))
+    if not 1e-15 < rms < 1e15:
+        raise InputError(f"push.force_n_m3: a displacement of {rms:g} µm is out of float32's range")
+    return rms
 
 
 def _round(movie: np.ndarray, scale: float) -> np.ndarray:
     """Round in place, to the largest power of two that is at most a sixteenth of `scale`."""
-    step = 2.0 ** int(np.floor(np.log2(max(scale / 16, 1e-30))))
+    step = 2.0 ** int(np.floor(np.log2(scale / 16)))
     movie /= step
     np.rint(movie, out=movie)
     movie *= step

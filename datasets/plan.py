@@ -25,7 +25,7 @@ from shearsim.datasets.store import (
 )
 from shearsim.datasets.table import read_phantoms
 from shearsim.files import locked
-from shearsim.simulate.limits import check_size
+from shearsim.simulate.limits import check_solvable
 
 _LIBRARIES = ("shearsim", "fenics-dolfinx", "gmsh", "numba", "numpy", "scipy", "zarr", "numcodecs")
 
@@ -58,18 +58,18 @@ class Plan:
             raise InputError(f"count: {self.count} is outside 1..{MAX_SAMPLES:,}")
         if not 0 <= self.seed < 2**53:
             raise InputError(f"seed: {seed} is outside 0..2^53")
-        self._check_sizes()
+        self._check_extremes()
 
-    def _check_sizes(self) -> None:
+    def _check_extremes(self) -> None:
         if (table := self._table) is None:
             for phantom in self.recipe.corners():
-                check_size(phantom, self.recipe)
+                check_solvable(phantom, self.recipe)
             return
         inside, outside = table["inclusion_kpa"], table["background_kpa"]
         for cost in (1 / outside, outside, table["diameter_mm"] ** 2 / inside):
             index = int(np.argmax(cost[: self.count]))
             with named(after=f" (phantom {index + 1} of the table)"):
-                check_size(phantom_at(table, index), self.recipe)
+                check_solvable(phantom_at(table, index), self.recipe)
 
     def create(self) -> Store:
         """Make the store, or extend or mend it. Any number of processes may do so at once."""

@@ -30,7 +30,7 @@ class Encoded(NamedTuple):
     @classmethod
     def of(cls, fields: dict[str, np.ndarray]) -> "Encoded":
         def moments(v: np.ndarray) -> list[float]:
-            means = v.mean(dtype=float), np.square(v).mean(dtype=float)
+            means = v.mean(), np.square(v).mean()
             return [float(number) for number in (*means, v.min(), v.max())]
 
         names = sorted(fields)

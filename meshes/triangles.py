@@ -18,7 +18,7 @@ _OPTIONS = {
     "Mesh.MeshSizeFromPoints": 0,
     "Mesh.MinimumCirclePoints": 4,
     "Mesh.LcIntegrationPrecision": 1e-3,
-    "Mesh.Smoothing": 1,
+    "Mesh.Smoothing": 0,  # Ours takes a twentieth of the time.
 }
 
 
@@ -38,11 +38,10 @@ class Triangles(NamedTuple):
         tip, ahead, behind = (points[:, np.roll([0, 1, 2], -k)] for k in range(3))
         to_ahead, to_behind = points[:, [5, 3, 4]], points[:, [4, 5, 3]]
 
-        def cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-            return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
-
-        curved = cross(4 * to_ahead - 3 * tip - ahead, 4 * to_behind - 3 * tip - behind)
-        return not np.all(curved / cross(ahead - tip, behind - tip) > 0.05)
+        # Each corner's Jacobian comes from the tangents of the two edges that leave it.
+        tangents = 4 * to_ahead - 2 * tip - ahead, 4 * to_behind - 2 * tip - behind
+        curved = _areas(np.stack([tip, *tangents], axis=2))
+        return not np.all(curved / _areas(points[:, :3])[:, None] > 0.05)
 
 
 def triangulate(phantom: Phantom, outer: Box, sizes: Sizes) -> Triangles:
@@ -67,13 +66,32 @@ def _mesh(phantom: Phantom, outer: Box, sizes: Sizes) -> Triangles:
         gmsh.model.mesh.generate(2)
         tags, coordinates, _ = gmsh.model.mesh.getNodes(returnParametricCoord=False)
         parts = [gmsh.model.mesh.getElementsByType(2, tag)[1].reshape(-1, 3) for tag in surfaces]
+        inner = gmsh.model.mesh.getNodes(2, returnParametricCoord=False)[0]
     finally:
         gmsh.model.remove()
     by_tag = np.zeros((int(tags.max()) + 1, 2))
     by_tag[tags] = coordinates.reshape(-1, 3)[:, :2] * (1.0, sizes.stretch)
     used, corners = np.unique(np.concatenate(parts), return_inverse=True)
     inclusion = np.arange(len(corners)) >= len(parts[0])
-    return _curve(by_tag[used], corners, inclusion, phantom)
+    vertices = _smoothed(by_tag[used], corners, np.isin(used, inner))
+    return _curve(vertices, corners, inclusion, phantom)
+
+
+def _smoothed(vertices: np.ndarray, corners: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """Move each free vertex towards the middle of its cells, unless that would crush one."""
+    for _ in range(2):
+        middles = vertices[corners].mean(axis=1).repeat(3, axis=0)
+        sums = np.column_stack([np.bincount(corners.ravel(), axis) for axis in middles.T])
+        moved = np.where(free[:, None], sums / np.bincount(corners.ravel())[:, None], vertices)
+        if np.all(_areas(moved[corners]) / _areas(vertices[corners]) > 0.3):
+            vertices = moved
+    return vertices
+
+
+def _areas(points: np.ndarray) -> np.ndarray:
+    """Signed, of triangles (..., 3, 2)."""
+    a, b = points[..., 1, :] - points[..., 0, :], points[..., 2, :] - points[..., 0, :]
+    return (a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]) / 2
 
 
 def _draw(phantom: Phantom, outer: Box, stretch: float) -> list[int]:

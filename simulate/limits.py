@@ -1,4 +1,4 @@
-"""The largest problem that the solver takes on. It can be checked without meshing."""
+"""The problems that the solver takes on. They can be told without meshing."""
 
 import math
 
@@ -46,7 +46,16 @@ def least_resolutions(phantom: Phantom, experiment: Experiment) -> list[Resoluti
     return [derive(phantom, experiment, refinement) for refinement in refinements]
 
 
-def check_size(phantom: Phantom, experiment: Experiment) -> None:
+def check_solvable(phantom: Phantom, experiment: Experiment) -> None:
+    tracking = experiment.tracking
+    travel_mm = experiment.material.shear_speed_m_s(phantom.background_kpa) * tracking.record_ms
+    nearest_mm = abs(tracking.lateral_mm).min()
+    if travel_mm < (nearest_mm - 3 * experiment.push.sigma_x_mm) / 5:
+        raise InputError(
+            f"with background_kpa {phantom.background_kpa:g}, a shear wave travels {travel_mm:.2g} "
+            f"mm within the record, but the nearest probe is {nearest_mm:g} mm from the push; "
+            "check the modulus's unit, or raise tracking.frames"
+        )
     if fault := excess(experiment, least_resolutions(phantom, experiment)[-1]):
         raise InputError(
             f"with background_kpa {phantom.background_kpa:g} and inclusion_kpa "

@@ -58,6 +58,8 @@ def derive(phantom: Phantom, experiment: Experiment, refinement: float = 1.0) ->
     # shades the direct wave. Both raise the relative error.
     cutoff = frequency_at(spoilt, accuracy / (1 + 5.6 * _echo(phantom, experiment)))
     size_mm = _RADIANS_PER_DEGREE * degree * speed / cutoff
+    # Cells that only the domain limits would not shrink when refined, and would agree by default.
+    size_mm = min(size_mm, experiment.domain.width_mm / 6, experiment.domain.depth_mm / 6)
     # N terms hold frequencies up to ω at time t if N ≥ t(ω² + s²)/2s, which is least at s = ω.
     s = max(frequency_at(beyond, 3 * accuracy), 8 / record_ms)
     # Rounding acts like a change of ω² by ε·s², whose effect grows with the square of time.
@@ -76,9 +78,13 @@ def _spectrum(experiment: Experiment, speed: float) -> tuple[np.ndarray, np.ndar
     """Frequencies in rad/ms, and the share of the direct wave's squared displacement at each."""
     push = experiment.push
     narrow, wide = sorted((push.sigma_x_mm, push.sigma_z_mm))
+    # The walls cut off a push that is wider than the domain.
+    narrow = min(narrow, experiment.domain.width_mm / 6, experiment.domain.depth_mm / 6)
     # A plane wave leaves a lasting step, 1/ω. The push's length and the record's end undo it.
     slowest = speed / wide / 2 + 1 / experiment.tracking.record_ms
-    omega = np.geomspace(min(slowest, 1 / push.duration_ms) / 10, 7 * speed / narrow + slowest, 400)
+    omega = np.geomspace(
+        min(slowest, 1 / push.duration_ms, speed / narrow) / 10, 7 * speed / narrow + slowest, 400
+    )
     power = np.abs(push.spectrum(omega)) ** 2 * np.exp(-((omega * narrow / speed) ** 2))
     power *= omega / (omega**2 + slowest**2)
     return omega, power / power.sum()

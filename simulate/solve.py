@@ -11,7 +11,7 @@ from shearsim.meshes.phantom import Phantom
 from shearsim.simulate.calibration import is_calibrated
 from shearsim.simulate.experiment import Experiment
 from shearsim.simulate.frames import Discretisation, norm
-from shearsim.simulate.limits import check_size, excess
+from shearsim.simulate.limits import check_solvable, excess
 from shearsim.simulate.resolution import REFINEMENT, derive
 
 _thread_pools = functools.cache(ThreadpoolController)
@@ -33,7 +33,7 @@ def converge(phantom: Phantom, experiment: Experiment) -> tuple[np.ndarray, Disc
     phantom.check_inside(experiment.domain)
     calibrated, accuracy = is_calibrated(phantom, experiment), experiment.solver.accuracy
     if not calibrated:
-        check_size(phantom, experiment)
+        check_solvable(phantom, experiment)
     coarser, change, refinement = None, np.inf, 1.0
     # The matrices are too small to gain from threads, and the sums then never change their order.
     with _one_at_a_time, _thread_pools().limit(limits=1):

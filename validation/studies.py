@@ -156,7 +156,7 @@ def energy(wall: str, record_ms: float = 12) -> tuple[np.ndarray, np.ndarray]:
 
 
 def head_on_reflection() -> float:
-    """The echo's peak velocity over the incident one, for a plane shear pulse at a wall."""
+    """An echo's peak velocity over the incident one, for a plane shear pulse at a wall."""
 
     def velocity(margin_mm: float) -> np.ndarray:
         # The other three walls are too far to be heard; only the right one moves.
@@ -173,7 +173,7 @@ def head_on_reflection() -> float:
 
 
 def line_force() -> tuple[Experiment, np.ndarray, float]:
-    """SPECFEM2D's test in its own units: the experiment, our (2, time) u_z and u_x, and E in kPa."""
+    """SPECFEM2D's test in its own units: the set-up, our (2, time) u_z and u_x, and E in kPa."""
     rho, vp, vs, sigma_mm = 2000.0, 3297.849, 2222.536, 200.0
     nu = (vp**2 - 2 * vs**2) / (2 * (vp**2 - vs**2))
     young_kpa = 2 * (1 + nu) * rho * vs**2 / 1000

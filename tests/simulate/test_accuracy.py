@@ -40,6 +40,7 @@ def test_every_corner_of_the_papers_recipe_takes_one_solve():
         ({"background_kpa": 1, "inclusion_kpa": 300, "x_mm": 13, "diameter_mm": 3}, {}),
         ({"x_mm": 4.01, "inclusion_kpa": 10}, {"tracking": {"frame_rate_khz": 2, "frames": 18}}),
         ({}, {"push": {"sigma_x_mm": 3}, "tracking": {"frames": 401}}),
+        ({"background_kpa": 3000, "diameter_mm": 0}, {"push": {"sigma_x_mm": 8, "duration_ms": 5}}),
         ({}, {"push": {"duration_ms": 0.05}, "tracking": {"frame_rate_khz": 20, "frames": 120}}),
         ({}, {"domain": {"top": "free", "left": "fixed"}, "push": {"duration_ms": 1}}),
     ],
@@ -84,13 +85,13 @@ def test_a_series_that_starts_too_short_is_carried_on():
 def test_the_solver_stops_when_the_mesh_it_needs_is_past_the_limit(monkeypatch):
     monkeypatch.setattr(solve, "derive", lambda p, e, finer: derive(p, e, finer / 3))
     monkeypatch.setattr(limits, "MAX_UNKNOWNS", 3000)
-    monkeypatch.setattr(solve, "check_size", lambda *_: None)
+    monkeypatch.setattr(solve, "check_solvable", lambda *_: None)
     with pytest.raises(AccuracyError, match=r"last two solves differ by \d.*unknowns"):
         solve.displacement(INCLUSION, ONE)
 
 
 def test_the_solver_stops_when_no_wave_reaches_the_probes():
-    early = ONE.replace(material={"poisson_ratio": 0.1}, tracking={"frames": 3, "offset_mm": 20})
+    early = ONE.replace(material={"poisson_ratio": 0.1}, tracking={"frames": 20, "offset_mm": 20})
     with pytest.raises(AccuracyError, match="hardly reaches the probes"):
         solve.displacement(cases.uniform(10), early)
 
