@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shearsim.datasets.metadata import write_metadata
+from shearsim.datasets.metadata import metadata_files, write_metadata
 from shearsim.datasets.recipe import PARAMETERS
 from shearsim.datasets.shards import read_record
 from shearsim.datasets.shear_waves import SPECS
@@ -26,7 +26,7 @@ def finish(folder: Folder) -> None:
         for leftover in folder.path.rglob(f"*{PARTIAL}"):
             leftover.unlink(missing_ok=True)
         attrs = store.attrs | {"statistics": statistics, "card": _card(store, statistics)}
-        write_metadata(dataclasses.replace(store, attrs=attrs))
+        write_metadata(folder, metadata_files(dataclasses.replace(store, attrs=attrs)))
 
 
 def training_statistics(store: Store) -> dict[str, dict[str, float]] | None:

@@ -49,6 +49,7 @@ def fill(
                 status.failed[index] = result
             else:
                 status.done += 1
+                status.made += 1
             advance(1)
             if not awaited[shard] or time.monotonic() - saved > _SAVE_EVERY_S:
                 if writing:

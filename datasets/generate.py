@@ -63,9 +63,10 @@ def work(store: Store, count: int, place: Place, workers: int | None, progress: 
     for part in outcomes:
         if isinstance(part, Exception):
             raise part
-    if place.rank == 0 or not place.world:
+    status = Status.total(outcomes)
+    if place.rank == 0 or (status.made and not place.world):
         finish(store.folder)
-    return _checked(Status.total(outcomes))
+    return _checked(status)
 
 
 def _checked(status: Status) -> Status:

@@ -12,18 +12,15 @@ from zarr.errors import ZarrUserWarning
 
 from shearsim.datasets.codecs import SHARD_SAMPLES, is_sound, zarr_codecs
 from shearsim.datasets.shear_waves import SPECS, coordinates
-from shearsim.datasets.store import Store
+from shearsim.datasets.store import Folder, Store
 from shearsim.files import write_atomically
 
 _COLUMN_CHUNK = 65_536
 _FILL = {"float32": np.nan, "float64": np.nan, "uint8": 255, "int64": -1}
 
 
-def outdated_files(store: Store) -> dict[str, bytes]:
-    """The files that differ from what they should be, with the group's own last."""
-    return {
-        key: data for key, data in metadata_files(store).items() if store.folder.read(key) != data
-    }
+def outdated(folder: Folder, files: dict[str, bytes]) -> dict[str, bytes]:
+    return {key: data for key, data in files.items() if folder.read(key) != data}
 
 
 def unlike_files(store: Store) -> list[str]:
@@ -37,8 +34,8 @@ def unlike_files(store: Store) -> list[str]:
         except (ValueError, TypeError, KeyError, AttributeError):
             return None
 
-    outdated = outdated_files(store).items()
-    return [k for k, data in outdated if meaning(k, data) != meaning(k, store.folder.read(k))]
+    differing = outdated(store.folder, metadata_files(store)).items()
+    return [k for k, data in differing if meaning(k, data) != meaning(k, store.folder.read(k))]
 
 
 def _parsed(node: dict[str, Any]) -> Any:
@@ -47,15 +44,16 @@ def _parsed(node: dict[str, Any]) -> Any:
     return {name: _parsed(part) for name, part in node["consolidated_metadata"]["metadata"].items()}
 
 
-def write_metadata(store: Store) -> None:
+def write_metadata(folder: Folder, files: dict[str, bytes]) -> None:
     """Create, extend or mend. Readers follow the group's file, so a kill leaves the old store."""
-    for key, data in outdated_files(store).items():
-        path = store.folder.path / key
+    for key, data in outdated(folder, files).items():
+        path = folder.path / key
         path.parent.mkdir(exist_ok=True)
         write_atomically(path, data)
 
 
 def metadata_files(store: Store) -> dict[str, bytes]:
+    """By key, with the group's own file last."""
     files: dict[str, Any] = {}
     memory = zarr.storage.MemoryStore(files)
     group = zarr.create_group(memory, attributes=store.attrs)

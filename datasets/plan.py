@@ -3,14 +3,16 @@
 import contextlib
 import functools
 import os
+import re
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from shearsim.base import InputError, StoreError, named
-from shearsim.datasets.metadata import outdated_files, write_metadata
+from shearsim.datasets.metadata import metadata_files, outdated, write_metadata
 from shearsim.datasets.recipe import MAX_SAMPLES, Recipe, RecipeLike, load_recipe
 from shearsim.datasets.sampling import Columns, draw, phantom_at
 from shearsim.datasets.shards import read_record
@@ -27,7 +29,7 @@ from shearsim.datasets.table import read_phantoms
 from shearsim.files import locked
 from shearsim.simulate.limits import check_solvable
 
-_LIBRARIES = ("shearsim", "fenics-dolfinx", "gmsh", "numba", "numpy", "scipy", "zarr", "numcodecs")
+_LIBRARIES = ("shearsim", "fenics-dolfinx", "numba", "numpy", "scipy", "zarr", "numcodecs")
 
 
 class Plan:
@@ -73,11 +75,15 @@ class Plan:
 
     def create(self) -> Store:
         """Make the store, or extend or mend it. Any number of processes may do so at once."""
-        store = self.store()
-        if not store.folder.read("zarr.json") or outdated_files(store):
+        # The files are made outside the lock, for which a thousand ranks may be queueing.
+        group, store = self.folder.read("zarr.json"), self.store()
+        files = metadata_files(store)
+        if outdated(self.folder, files):
             with locked(self.path / LOCK):
-                store = self.store()
-                write_metadata(store)
+                if self.folder.read("zarr.json") not in (group, files["zarr.json"]):
+                    store = self.store()
+                    files = metadata_files(store)
+                write_metadata(self.folder, files)
         return store
 
     def store(self) -> Store:
@@ -155,4 +161,8 @@ def _versions() -> dict[str, str]:
     for name in _LIBRARIES:
         with contextlib.suppress(metadata.PackageNotFoundError):
             found[name] = metadata.version(name)
+    # conda's gmsh has no package metadata, and importing it needs OpenGL.
+    if (spec := find_spec("gmsh")) and spec.origin:
+        versions = re.findall(r'GMSH_API_VERSION = "(.+)"', Path(spec.origin).read_text())
+        found |= {"gmsh": version for version in versions}
     return found

@@ -26,6 +26,8 @@ class Status:
     """Each sample that was looked at is done, missing, failed or damaged."""
 
     done: int = 0
+    made: int = 0
+    """How many of those that are done this run made."""
     missing: list[int] = field(default_factory=list)
     failed: dict[int, str] = field(default_factory=dict)
     damaged: dict[int, str] = field(default_factory=dict)
@@ -43,6 +45,7 @@ class Status:
         total = cls()
         for part in parts:
             total.done += part.done
+            total.made += part.made
             total.missing += part.missing
             total.failed |= part.failed
             total.damaged |= part.damaged

@@ -154,6 +154,8 @@ def _read(source: Any) -> dict[str, Any]:
         fields = _lower_case(tomllib.loads(read_text(source)))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"not valid TOML: {error}") from None
+    if not fields:
+        raise InputError("the file is empty")
     if "extends" not in fields:
         return fields
     parent, known = str(fields.pop("extends")), built_in_recipes()

@@ -70,10 +70,14 @@ def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _is_aside(cells: list[str], wanted: dict[str, int]) -> bool:
-    """A comment, or the header again, as in files that were joined. A name may start with #."""
+    """A comment, a row of units, or the header again. A sample's name may start with #."""
     if cells[0].startswith("#") and (0 in wanted.values() or len(cells) < len(wanted)):
         return True
-    return all(at < len(cells) and _name(cells[at]) == name for name, at in wanted.items())
+    found = (
+        (name, _name(cells[wanted[name]]) if wanted[name] < len(cells) else "")
+        for name in PARAMETERS
+    )
+    return all(text in (name, name.rpartition("_")[2]) for name, text in found)
 
 
 def _name(heading: str) -> str:

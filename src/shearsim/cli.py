@@ -60,7 +60,8 @@ def generate(
     if place.size > 1 and not place.world:
         print(f"task {place.rank} of {place.size}: {made}")
     elif place.rank == 0:
-        print(f"{made}. {store} has {card.split_counts(stores.Store.open(store))}.")
+        splits = card.split_counts(stores.Store.open(store))
+        print(f"{made}, {made.made} of them new. {store} has {splits}.")
 
 
 @app.command()

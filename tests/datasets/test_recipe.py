@@ -55,6 +55,7 @@ def test_a_file_as_windows_saves_it_changes_only_what_it_names(tmp_path):
         ("split.samples = [1, 2]", "split.samples: give three"),
         ("extends = 'papr'", "did you mean paper"),
         ("count = 1\nCOUNT = 2", "count is given twice"),
+        ("", "the file is empty"),
         ("count = = 1", "not valid TOML.*line 1"),
         ("count = 100_000_000", "count: .* outside"),
     ],

@@ -44,7 +44,7 @@ def test_xarray_opens_it_with_names_coordinates_and_units(paper):
     assert (data.displacement.units, data.modulus.units, data.time.units) == ("µm", "kPa", "ms")
     assert data.tracked_x_mm.sel(push=1, lateral=4.35) == 14.1
     assert (data.format_version, data.seed, data.recipe["push"]["count"]) == (1, 0, 4)
-    assert {"shearsim", "fenics-dolfinx", "zarr"} <= set(data.versions)
+    assert {"shearsim", "fenics-dolfinx", "gmsh", "zarr"} <= set(data.versions)
 
 
 def test_every_array_has_standard_codecs_that_end_in_a_checksum(paper):
@@ -91,7 +91,8 @@ def test_any_worker_count_and_any_extension_give_the_same_bytes(recipe_file, und
 @pytest.mark.parametrize("count", [COUNT, 5])
 def test_a_second_run_writes_nothing_and_never_shrinks_a_store(recipe_file, copy, count):
     before = {path: path.stat().st_mtime_ns for path in copy.rglob("*") if path.is_file()}
-    assert shearsim.generate(recipe_file, copy, count=count).done == count
+    status = shearsim.generate(recipe_file, copy, count=count)
+    assert (status.done, status.made) == (count, 0)
     assert {path: path.stat().st_mtime_ns for path in copy.rglob("*") if path.is_file()} == before
 
 

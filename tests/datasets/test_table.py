@@ -33,6 +33,7 @@ def read(tmp_path):
         "My phantoms, 2027\n\n" + CLEAN.replace("\n", "\n,,,,\n\n"),
         "sep=;\n" + CLEAN.replace(",", ";"),
         "# " + CLEAN,
+        CLEAN.replace("kpa\n", "kpa\nmm,mm,(mm),kPa,[kPa]\n"),
         CLEAN.replace("\n16", f"\n# a remark\n{HEADER}\n16"),
         "background_kpa,note,x_mm,z_mm,diameter_mm,inclusion_kpa\n22,a,19,20,8.5,85\n35,,16,17,10,8",
         f"name,{HEADER}\n#1,19,20,8.5,85,22\n#2,16,17,10,8,35",

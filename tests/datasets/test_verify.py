@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import shearsim
-from shearsim.datasets.metadata import write_metadata
+from shearsim.datasets.metadata import metadata_files, write_metadata
 from shearsim.datasets.noise import with_noise
 from shearsim.datasets.plan import Plan
 from shearsim.datasets.reader import read_field
@@ -100,7 +100,8 @@ def test_splits_that_share_a_bin_fail(copy):
     twin = next(i for i in range(COUNT) if np.sum(bins == bins[i]) > 1)
     store.columns["split"][twin] = (store.columns["split"][twin] + 1) % 3
     phantoms = {"source": "drawn", "checksum": columns_checksum(store.columns, COUNT)}
-    write_metadata(dataclasses.replace(store, attrs=store.attrs | {"phantoms": phantoms}))
+    changed = dataclasses.replace(store, attrs=store.attrs | {"phantoms": phantoms})
+    write_metadata(store.folder, metadata_files(changed))
     assert verify(copy).faults == [
         f"splits share the bins of inclusion_kpa that start at {bins[twin]:g}"
     ]

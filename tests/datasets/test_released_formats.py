@@ -1,0 +1,28 @@
+"""A store of each released format must open, whole, in every later release."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import xarray as xr
+
+import shearsim
+from shearsim.datasets.verify import verify
+
+STORE = Path(__file__).parents[1] / "data/format-1.zarr"
+
+
+def test_format_1_reads_and_verifies():
+    data = shearsim.open_store(STORE)
+    xr.testing.assert_equal(data, xr.open_zarr(STORE, mask_and_scale=False))
+    assert data.displacement.shape == (2, 1, 24, 8, 6)
+    assert data.displacement.max().compute() == pytest.approx(
+        data.statistics["displacement"]["max"]
+    )
+    assert verify(STORE).sound
+
+
+def test_format_1_can_be_extended_and_keeps_its_samples(tmp_path):
+    old, path = shearsim.open_store(STORE), shutil.copytree(STORE, tmp_path / "s")
+    assert shearsim.generate(shearsim.load_recipe(**old.recipe), path, count=3).made == 1
+    xr.testing.assert_equal(shearsim.open_store(path).isel(sample=[0, 1]), old)

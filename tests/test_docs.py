@@ -1,0 +1,52 @@
+"""The manual's examples run, its links lead somewhere, and its reference is the schema's."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+import shearsim
+from shearsim.datasets.plan import Plan
+from tests.helpers import invoke
+from tools.pages import DOCS, recipe_reference, with_part
+
+PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+
+
+def examples(page):
+    return re.findall(r"(?ms)^```(python|sh|toml|csv)\n(.*?)^```", page.read_text())
+
+
+@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+def test_examples_run(page, paper, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("phantoms.zarr").symlink_to(paper)
+    names = {}
+    for language, text in examples(page):
+        Path("example").write_text(text)
+        if language == "python":
+            exec(text, names)
+        elif language == "toml":
+            assert shearsim.load_recipe("example") != shearsim.load_recipe("paper")
+        elif language == "csv":
+            assert Plan("paper", "unused", phantoms="example").count == text.count("\n") - 1
+        else:
+            assert {invoke(*shlex.split(line)[1:]).exit_code for line in text.splitlines()} == {0}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_the_recipe_reference_is_current():
+    assert (
+        with_part("recipes.md", "reference", recipe_reference())
+        == (DOCS / "recipes.md").read_text()
+    )
