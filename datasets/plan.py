@@ -163,6 +163,6 @@ def _versions() -> dict[str, str]:
             found[name] = metadata.version(name)
     # conda's gmsh has no package metadata, and importing it needs OpenGL.
     if (spec := find_spec("gmsh")) and spec.origin:
-        versions = re.findall(r'GMSH_API_VERSION = "(.+)"', Path(spec.origin).read_text())
-        found |= {"gmsh": version for version in versions}
+        stated = re.search(r'GMSH_API_VERSION = "(.+)"', Path(spec.origin).read_text())
+        found["gmsh"] = stated[1] if stated else "unknown"
     return found

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from matplotlib import colormaps
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
@@ -161,5 +162,9 @@ def _film(drawing: _Drawing) -> list[Image.Image]:
             for artist in image, *image.axes.patches, *image.axes.spines.values():
                 image.axes.draw_artist(artist)
         frames.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
-    palette = frames[len(frames) // 3].quantize(dither=Image.Dither.NONE)
+    # A GIF has 256 colours. One frame's own would leave the colour scales in bands.
+    scales = {drawing.colours["cmap"]: 160, "viridis": 72, "gray": 24}
+    colours = [colormaps[name](np.linspace(0, 1, n), bytes=True) for name, n in scales.items()]
+    palette = Image.new("P", (1, 1))
+    palette.putpalette(np.concatenate(colours)[:, :3].tobytes())
     return [frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames]
