@@ -15,18 +15,19 @@ from shearsim.datasets.store import LOCK, Folder, Store
 from shearsim.files import PARTIAL, locked
 
 
-def finish(folder: Folder) -> None:
-    """Clear away what killed writers left, and describe the store if all its samples are in."""
+def finish(folder: Folder) -> bool:
+    """If all the samples are in: clear away what killed writers left, and describe the store."""
     # With the whole lock, no writer is at work, and the count cannot change.
     with locked(folder.path / LOCK):
         store = Store.open(folder.root)
         statistics = training_statistics(store)
         if statistics is None:
-            return
+            return False
         for leftover in folder.path.rglob(f"*{PARTIAL}"):
             leftover.unlink(missing_ok=True)
         attrs = store.attrs | {"statistics": statistics, "card": _card(store, statistics)}
         write_metadata(folder, metadata_files(dataclasses.replace(store, attrs=attrs)))
+        return True
 
 
 def training_statistics(store: Store) -> dict[str, dict[str, float]] | None:
@@ -74,9 +75,8 @@ def _card(store: Store, statistics: dict[str, dict[str, float]]) -> str:
     elif recipe.split.by == "index":
         held_out = "The splits go by index, and hold no values out."
     else:
-        held_out = (
-            f"No two splits share a bin of `{recipe.split.by}` ({recipe.split.bin_width:g} wide)."
-        )
+        name = recipe.split.variable(bool(store.columns["diameter_mm"].any()))
+        held_out = f"No two splits share a bin of `{name}` ({recipe.split.bin_width:g} wide)."
     arrays = [
         [f"`{name}`", " × ".join(map(str, (store.count, *shape))), *SPECS[name].attrs.values()]
         for name, shape in store.fields.items()

@@ -1,14 +1,14 @@
 """Making a dataset: on this machine, as one of many ranks or tasks, or on a Dask cluster."""
 
+import os
 import threading
 from contextlib import closing
-from typing import Any
 
-from shearsim.base import InputError, ShearsimError
+from shearsim.base import InputError, ShearsimError, StoreError
 from shearsim.datasets.card import finish
 from shearsim.datasets.codecs import SHARD_SAMPLES
 from shearsim.datasets.fill import fill
-from shearsim.datasets.launchers import Place, find_place, usable_cores
+from shearsim.datasets.launchers import ALONE, Place, usable_cores
 from shearsim.datasets.plan import Plan
 from shearsim.datasets.pool import Pool, require_solver
 from shearsim.datasets.progress import Status, progress_bar
@@ -28,44 +28,44 @@ def generate(
     workers: int | None = None,
     scheduler: str | None = None,
     progress: bool = True,
+    place: Place = ALONE,
 ) -> Status:
     """Create, resume or extend a store. Raises `ShearsimError` if any sample fails.
 
     `phantoms` is a CSV table that replaces the random draw. `workers` defaults to every core that
-    the process may use. `scheduler` is the address of a Dask cluster to use instead. Under mpirun
-    or srun, the ranks share the work.
+    the process may use. `scheduler` is the address of a Dask cluster to use instead. `place` is
+    this process's rank among those that share the work, all of which must make this call.
     """
     if workers is not None and scheduler:
         raise InputError("workers: a Dask cluster has its own; give workers or scheduler")
     if workers is not None and workers < 1:
         raise InputError(f"workers: {workers} is not positive")
-    if not scheduler:
-        require_solver()
-    plan = Plan(recipe, store, count, seed, phantoms)
     if scheduler:
-        return _checked(_on_dask(plan, scheduler, progress))
-    return work(plan.create(), plan.count, find_place(), workers, progress)
+        return _checked(_on_dask(Plan(recipe, store, count, seed, phantoms), scheduler, progress))
+    with place.failing_together():
+        require_solver()
+        plan = Plan(recipe, store, count, seed, phantoms)
+        made = plan.create()
+    workers = workers or usable_cores(place.size)
+    place = place.among_those_with((os.path.realpath(plan.path), plan.count))
+    return work(made, plan.count, place, workers, progress)
 
 
-def work(store: Store, count: int, place: Place, workers: int | None, progress: bool) -> Status:
+def work(store: Store, count: int, place: Place, workers: int, progress: bool) -> Status:
     """Make this place's share of the first `count` samples. The last to end finishes the store."""
     samples = _by_shard(count)[place.rank :: place.size]
-    outcome: Status | Exception
     with (
-        closing(Pool(workers or usable_cores(place.size))) as pool,
+        place.failing_together(),
+        closing(Pool(workers)) as pool,
         progress_bar(sum(map(len, samples)), progress and place.rank == 0) as advance,
     ):
-        try:
-            outcome = fill(store, samples, pool, advance)
-        except Exception as error:  # The other ranks must hear of it, or they would wait for ever.
-            outcome = error
-    outcomes: list[Any] = place.world.allgather(outcome) if place.world else [outcome]
-    for part in outcomes:
-        if isinstance(part, Exception):
-            raise part
-    status = Status.total(outcomes)
-    if place.rank == 0 or (status.made and not place.world):
-        finish(store.folder)
+        status = fill(store, samples, pool, advance)
+    status = Status.total(place.gather(status))
+    with place.failing_together():
+        if place.rank == 0 or (status.made and not place.world):
+            finished = finish(store.folder)
+            if place.world and status.done == store.count and not finished:
+                raise StoreError(f"the ranks do not all see {store.folder.url}; it must be shared")
     return _checked(status)
 
 

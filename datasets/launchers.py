@@ -1,7 +1,8 @@
 """This process's place among those that mpirun or srun started, and the cores that it may use."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 _MPI_PLACES = (("PMI_RANK", "PMI_SIZE"), ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"))
@@ -13,6 +14,31 @@ class Place(NamedTuple):
     size: int = 1
     world: Any = None
     """mpi4py's communicator, if the ranks share one. Under a plain srun they do not."""
+
+    def gather[T](self, value: T) -> list[T]:
+        return self.world.allgather(value) if self.world else [value]
+
+    @contextmanager
+    def failing_together(self) -> Iterator[None]:
+        """Raise any rank's error in all of them, as the others would wait for it for ever."""
+        caught = None
+        try:
+            yield
+        except Exception as error:
+            caught = error
+        for found in self.gather(caught):
+            if found:
+                raise caught or found
+
+    def among_those_with(self, job: object) -> "Place":
+        """The place among the ranks that were given the same job."""
+        if not self.world:
+            return self
+        world = self.world.Split(self.gather(job).index(job), self.rank)
+        return Place(world.rank, world.size, world)
+
+
+ALONE = Place()
 
 
 def find_place() -> Place:
@@ -27,9 +53,16 @@ def find_place() -> Place:
         if size in environment:
             return Place()
     # SLURM_NTASKS is the job's, not the step's. And an interactive shell is one task of its step.
-    if "SLURM_STEP_NUM_TASKS" in environment and "SLURM_PTY_PORT" not in environment:
+    if "SLURM_STEP_NUM_TASKS" in environment and not _is_interactive():
         return Place(int(environment["SLURM_PROCID"]), int(environment["SLURM_STEP_NUM_TASKS"]))
     return Place()
+
+
+def _is_interactive() -> bool:
+    """The tasks of a step that such a shell starts inherit its variable, but not its terminal."""
+    with suppress(OSError), open(os.ctermid()):
+        return "SLURM_PTY_PORT" in os.environ
+    return False
 
 
 def usable_cores(ranks: int = 1) -> int:

@@ -12,7 +12,7 @@ from zarr.errors import ZarrUserWarning
 
 from shearsim.datasets.codecs import SHARD_SAMPLES, is_sound, zarr_codecs
 from shearsim.datasets.shear_waves import SPECS, coordinates
-from shearsim.datasets.store import Folder, Store
+from shearsim.datasets.store import Folder, Store, attributes_checksum
 from shearsim.files import write_atomically
 
 _COLUMN_CHUNK = 65_536
@@ -56,7 +56,8 @@ def metadata_files(store: Store) -> dict[str, bytes]:
     """By key, with the group's own file last."""
     files: dict[str, Any] = {}
     memory = zarr.storage.MemoryStore(files)
-    group = zarr.create_group(memory, attributes=store.attrs)
+    sealed = store.attrs | {"checksum": attributes_checksum(store.attrs)}
+    group = zarr.create_group(memory, attributes=dict(sorted(sealed.items())))
 
     def create(name: str, shape: tuple[int, ...], **layout: Any) -> zarr.Array:
         spec = SPECS[name]

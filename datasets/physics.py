@@ -27,7 +27,10 @@ def frame_fault(movies: np.ndarray) -> str | None:
     for push, frame in np.argwhere(present & (least == greatest)[:, 1:]):
         return f"frame {frame + 1} of push {push} is constant while the wave is present"
     for push, frame in np.argwhere(present & (peaks[:, 1:] == peaks[:, :-1])):
-        if np.array_equal(frames[push, frame], frames[push, frame + 1]):
+        # Tissue can come to rest away from where it began, but not all at once.
+        steps = np.abs(np.diff(frames[push, max(frame - 1, 0) : frame + 3], axis=0)).max(axis=1)
+        moving = steps.max() > 0.005 * peaks[push].max()
+        if moving and np.array_equal(frames[push, frame], frames[push, frame + 1]):
             return f"frame {frame + 1} of push {push} repeats the one before it"
     return None
 

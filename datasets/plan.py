@@ -23,7 +23,7 @@ from shearsim.datasets.store import (
     Location,
     Store,
     columns_checksum,
-    identity,
+    digest,
 )
 from shearsim.datasets.table import read_phantoms
 from shearsim.files import locked
@@ -94,7 +94,7 @@ class Plan:
         columns = self._columns(count)
         attrs = {
             "format_version": FORMAT_VERSION,
-            "shearsim_id": identity(recipe, self.seed),
+            "shearsim_id": digest([recipe, self.seed]),
             "recipe": recipe,
             "seed": self.seed,
             "count": count,
@@ -107,7 +107,8 @@ class Plan:
             return store
         self._check_same(old, columns)
         if count > old["count"]:  # The card and the statistics are those of the smaller store.
-            old = attrs | {key: old[key] for key in ("shearsim_id", "recipe", "versions")}
+            old = {key: value for key, value in old.items() if key not in ("card", "statistics")}
+            old |= {key: attrs[key] for key in ("count", "phantoms")}
         return Store(self.folder, old, self.recipe, columns)
 
     def _columns(self, count: int) -> Columns:

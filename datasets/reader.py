@@ -1,5 +1,6 @@
 """Reading a store lazily, with an error in place of any sample that is not done."""
 
+import copy
 import uuid
 from typing import Any
 
@@ -12,7 +13,7 @@ from shearsim.datasets import codecs
 from shearsim.datasets.noise import Noise, with_noise
 from shearsim.datasets.recipe import Recipe
 from shearsim.datasets.shards import read_chunk
-from shearsim.datasets.shear_waves import SPECS
+from shearsim.datasets.shear_waves import SPECS, coordinates
 from shearsim.datasets.splits import split_code
 from shearsim.datasets.store import Location, Store
 
@@ -40,23 +41,32 @@ def open_store(
     if chunks is not None and chunks < 1:
         raise InputError(f"chunks: {chunks} is not positive")
     noise = opened.recipe.noise if snr_db is None else Noise(snr_db=snr_db)
-    data = xr.open_dataset(
-        opened.folder.zarr_store(), engine="zarr", zarr_format=3, mask_and_scale=False, cache=False
-    )
     codes = opened.columns["split"]
     samples = (
         np.arange(opened.count) if split is None else np.flatnonzero(codes == split_code(split))
     )
-    data = data.isel(sample=samples)
-    for name, values in opened.columns.items():
-        data[name] = "sample", values[samples], SPECS[name].attrs
+    columns = {name: values[samples] for name, values in opened.columns.items()}
+    axes = coordinates(opened.recipe) | {"sample": samples}
+    data = xr.Dataset(labelled(columns), labelled(axes), copy.deepcopy(opened.attrs))
     for name in opened.fields:
         remade = name == "displacement_noisy" and (noise, noise_draw) != (opened.recipe.noise, 0)
         array = _Field(opened, name, samples, (noise.snr_db, noise_draw) if remade else None)
         field = xr.Variable(SPECS[name].dims, indexing.LazilyIndexedArray(array), SPECS[name].attrs)
         data[name] = field.chunk({"sample": chunks}, name=uuid.uuid4().hex) if chunks else field
     data["displacement_noisy"].attrs["snr_db"] = noise.snr_db
+    if noise != opened.recipe.noise and (statistics := data.attrs.get("statistics")):
+        mean, std = (statistics["displacement"][name] for name in ("mean", "std"))
+        variance = std**2 + (std**2 + mean**2) * 10 ** (-noise.snr_db / 10)
+        statistics["displacement_noisy"] = {"mean": mean, "std": variance**0.5}
     return data
+
+
+def labelled(arrays: dict[str, np.ndarray]) -> dict[str, xr.Variable]:
+    """With their dimensions and units. An array of one sample has no `sample` dimension."""
+    return {
+        name: xr.Variable(SPECS[name].dims[-values.ndim :], values, SPECS[name].attrs)
+        for name, values in arrays.items()
+    }
 
 
 def open_sample(store: Location, index: int) -> tuple[xr.Dataset, Recipe]:

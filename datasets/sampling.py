@@ -23,7 +23,7 @@ def draw(recipe: Recipe, seed: int, count: int) -> Columns:
     columns: Columns = {}
     for name in ("diameter_mm", "inclusion_kpa", "background_kpa"):
         low, high = getattr(recipe.phantom, name)
-        if name == recipe.split.by:
+        if name == recipe.split.variable(recipe.phantom.diameter_mm[1] > 0):
             columns[name], splits = _draw_in_bins(recipe.split, low, high, uniform[name])
         else:
             columns[name] = low + (high - low) * uniform[name]
@@ -39,7 +39,7 @@ def splits_of(split: Split, columns: Columns) -> np.ndarray:
     """The splits of phantoms that are already chosen."""
     if split.by == "index":
         return deal(split.samples, np.arange(len(columns["x_mm"])))
-    return split.of_bins(split.bin_of(columns[split.by]))
+    return split.of_bins(split.bins_of(columns))
 
 
 def _draw_in_bins(

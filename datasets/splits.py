@@ -35,6 +35,14 @@ class Split(Model):
     bins: Shares = (68, 7, 17)
     """The proportions in which the bins are dealt."""
 
+    def variable(self, has_inclusion: bool) -> str:
+        """Where there is no inclusion, the only stiffness to hold out is the background's."""
+        return "background_kpa" if self.by == "inclusion_kpa" and not has_inclusion else self.by
+
+    def bins_of(self, columns: dict[str, np.ndarray]) -> np.ndarray:
+        choices = (columns[self.variable(has)] for has in (True, False))
+        return self.bin_of(np.where(columns["diameter_mm"] > 0, *choices))
+
     def bin_of(self, values: np.ndarray) -> np.ndarray:
         # Rounded first, so that 0.3 lies in the bin that starts at 3 × 0.1.
         return np.floor(np.round(np.asarray(values) / self.bin_width, 9)).astype(np.int64)

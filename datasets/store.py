@@ -19,6 +19,16 @@ from shearsim.datasets.sampling import Columns
 from shearsim.datasets.shear_waves import field_shapes
 
 FORMAT_VERSION = 1
+_ATTRIBUTES = (
+    "shearsim_id",
+    "recipe",
+    "seed",
+    "count",
+    "phantoms",
+    "versions",
+    "statistics",
+    "card",
+)
 # Files of our own lie in an array's folder, where Zarr readers ignore them.
 LOCK = "sample/shearsim.lock"
 
@@ -36,8 +46,8 @@ class Folder:
 
     def __post_init__(self) -> None:
         if "://" not in self.url:
-            # Taken literally, as fsspec gives a meaning to "::" and "~".
-            fs, root = fsspec.filesystem("file"), os.path.abspath(self.url)
+            # Taken literally, as fsspec gives a meaning to "::".
+            fs, root = fsspec.filesystem("file"), os.path.abspath(os.path.expanduser(self.url))
         else:
             try:
                 fs, root = fsspec.url_to_fs(self.url, **(self.options or {}))
@@ -72,15 +82,11 @@ class Folder:
         try:
             attrs = json.loads(self.read("zarr.json"))["attributes"]
             version = attrs["format_version"]
-            missing = {"shearsim_id", "recipe", "seed", "count", "phantoms", "versions"} - set(
-                attrs
-            )
+            if version != FORMAT_VERSION and "shearsim_id" in attrs:
+                raise StoreError(f"{self.url} has format version {version}; upgrade shearsim")
+            return attrs if attrs["checksum"] == attributes_checksum(attrs) else None
         except (ValueError, KeyError, TypeError):
             return None
-        if "shearsim_id" in attrs and version != FORMAT_VERSION:
-            raise StoreError(f"{self.url} has format version {version}; upgrade shearsim to use it")
-        sound = not missing and attrs["shearsim_id"] == identity(attrs["recipe"], attrs["seed"])
-        return attrs if sound else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +111,7 @@ class Store:
             group = zarr.open_group(folder.zarr_store(), mode="r", zarr_format=3)
             columns = {name: np.asarray(group[name]) for name in (*PARAMETERS, "split")}
             sound = columns_checksum(columns, attrs["count"]) == attrs["phantoms"]["checksum"]
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, IndexError):
             sound = False
         if not sound:
             raise StoreError(f"the parameters in {folder.url} are damaged; run generate again")
@@ -139,9 +145,13 @@ class Store:
         return google_crc32c.value(self.attrs["shearsim_id"].encode() + values.tobytes())
 
 
-def identity(recipe: dict[str, Any], seed: int) -> str:
-    """A digest of the recipe as the group holds it, so that it outlives changes to the schema."""
-    return hashlib.sha256(json.dumps([recipe, seed], sort_keys=True).encode()).hexdigest()[:16]
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def attributes_checksum(attrs: dict[str, Any]) -> str:
+    """Of our own attributes. Users may add others."""
+    return digest([attrs.get(name) for name in _ATTRIBUTES])
 
 
 def columns_checksum(columns: Columns, count: int) -> int:

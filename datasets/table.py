@@ -24,6 +24,8 @@ _COLUMNS = {name.replace("_", ""): name for name in (*PARAMETERS, "split")}
 
 def read_phantoms(path: Path, recipe: Recipe) -> tuple[Columns, bool]:
     """The table's rows in order, and whether it names their splits itself."""
+    if not path.exists():
+        raise InputError(f"phantoms: {path} does not exist")
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes")
     with named(after=f" (in {path.name})"):
@@ -70,8 +72,10 @@ def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _is_aside(cells: list[str], wanted: dict[str, int]) -> bool:
-    """A comment, a row of units, or the header again. A sample's name may start with #."""
-    if cells[0].startswith("#") and (0 in wanted.values() or len(cells) < len(wanted)):
+    """A comment, a row of units, or the header again."""
+    if cells[0].startswith("#"):
+        if re.match(r"#\S", cells[0]) and 0 not in wanted.values() and len(cells) >= len(wanted):
+            raise InputError(f"{cells[0]} may be a name or a comment; drop the # or add a space")
         return True
     found = (
         (name, _name(cells[wanted[name]]) if wanted[name] < len(cells) else "")

@@ -53,8 +53,8 @@ def verify(location: Location, *, mark: bool = False, progress: bool = False) ->
     _check_splits(store, report)
     _check_speeds(ratios, report)
     if report.status.damaged:
-        verb = "are marked: generate" if mark else "need verify --mark; then generate"
-        report.notes.append(f"The damaged samples {verb} makes them again.")
+        verb = "makes them again" if mark else "makes them again, after verify --mark"
+        report.notes.append(f"generate {verb}. If one comes back the same, check the recipe.")
     return report
 
 
@@ -90,7 +90,7 @@ def _check_splits(store: Store, report: Report) -> None:
     split = store.recipe.split
     if split.by == "index":
         return
-    pairs = np.unique([split.bin_of(store.columns[split.by]), store.columns["split"]], axis=1)
+    pairs = np.unique([split.bins_of(store.columns), store.columns["split"]], axis=1)
     bins, owners = np.unique(pairs[0], return_counts=True)
     if shared := [f"{start:g}" for start in bins[owners > 1] * split.bin_width]:
         text = f"splits share the bins of {split.by} that start at {', '.join(shared):.200}"

@@ -64,7 +64,7 @@ def test_imports_run_one_way(package):
     [
         (["generate", "papr", "s"], "did you mean paper"),
         (["generate", "bad.toml", "s"], "material.poisson_ratio: 0.5 is outside"),
-        (["generate", "paper", "s", "--phantoms", "none.csv"], "none.csv: No such file"),
+        (["generate", "paper", "s", "--phantoms", "none.csv"], "none.csv does not exist"),
         (["generate", "paper", "s", "--workers", "0"], "workers: 0 is not positive"),
         (["generate", "paper", "s", "--seed", "-1"], "seed: -1"),
         (["generate", "paper", "s3://bucket/s"], "written to a folder"),

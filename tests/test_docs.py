@@ -18,7 +18,7 @@ def examples(page):
     return re.findall(r"(?ms)^```(python|sh|toml|csv)\n(.*?)^```", page.read_text())
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, paper, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("phantoms.zarr").symlink_to(paper)

@@ -6,12 +6,13 @@ import numpy as np
 import xarray as xr
 
 from shearsim.datasets.pool import require_solver
+from shearsim.datasets.reader import labelled
 from shearsim.datasets.recipe import RecipeLike, load_recipe
-from shearsim.datasets.shear_waves import COMPONENTS, SPECS, coordinates, label_images
+from shearsim.datasets.shear_waves import COMPONENTS, coordinates, label_images
 from shearsim.meshes.phantom import Phantom
 
 
-def solve(phantom: Phantom, recipe: RecipeLike = "paper", /, **changes: Any) -> xr.Dataset:
+def solve(phantom: Phantom, recipe: RecipeLike = "paper", **changes: Any) -> xr.Dataset:
     """The clean waves in one phantom, and its labels, named as in a store.
 
     `displacement` is (push, time, axial, lateral) in µm. Keywords change the recipe's tables:
@@ -20,12 +21,6 @@ def solve(phantom: Phantom, recipe: RecipeLike = "paper", /, **changes: Any) -> 
     recipe = load_recipe(recipe, **changes)
     require_solver()
     from shearsim.simulate.solve import displacement
-
-    def labelled(arrays: dict[str, np.ndarray]) -> dict[str, xr.Variable]:
-        return {
-            name: xr.Variable(SPECS[name].dims[-values.ndim :], values, SPECS[name].attrs)
-            for name, values in arrays.items()
-        }
 
     movies = dict(zip(COMPONENTS, displacement(phantom, recipe).astype(np.float32), strict=False))
     fields = labelled(movies | label_images(recipe, phantom))

@@ -47,6 +47,7 @@ def generate(
     from shearsim.datasets import card, generate, launchers
     from shearsim.datasets import store as stores
 
+    place = launchers.find_place()
     made = generate.generate(
         recipe,
         store,
@@ -55,10 +56,10 @@ def generate(
         phantoms=phantoms,
         workers=workers,
         scheduler=scheduler,
+        place=place,
     )
-    place = launchers.find_place()
     if place.size > 1 and not place.world:
-        print(f"task {place.rank} of {place.size}: {made}")
+        print(f"task {place.rank} of {place.size}: {made}; the other tasks make the rest")
     elif place.rank == 0:
         splits = card.split_counts(stores.Store.open(store))
         print(f"{made}, {made.made} of them new. {store} has {splits}.")

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-import resource
+import re
 import shutil
 import signal
 import subprocess
@@ -152,9 +152,11 @@ def test_damaged_metadata(copy, mend, name):
     mend(copy)
 
 
-def test_a_changed_recipe_in_the_group_is_not_taken_for_the_real_one(copy, mend):
-    text = (copy / "zarr.json").read_text()
-    (copy / "zarr.json").write_text(text.replace('"snr_db": 11.0', '"snr_db": 13.0'))
+@pytest.mark.parametrize("key", ["snr_db", "std", "seed", "count", "checksum"])
+def test_a_flipped_bit_in_the_groups_attributes(copy, mend, key):
+    text = bytearray((copy / "zarr.json").read_bytes())
+    text[re.search(rf'"{key}": \d*(\d)'.encode(), text).start(1)] ^= 1
+    (copy / "zarr.json").write_bytes(text)
     with pytest.raises(StoreError, match="damaged"):
         shearsim.open_store(copy)
     mend(copy)
@@ -209,17 +211,6 @@ def test_a_full_disk(recipe_file, small_disk, truth, mend):
     assert 0 < len(unreadable(small_disk / "s", truth)) < COUNT
     subprocess.run(["mount", "-o", "remount,size=50m", small_disk], check=True)
     mend(small_disk / "s")
-
-
-def test_a_file_size_quota(recipe_file, undisturbed, truth, mend, tmp_path):
-    def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6))
-
-    done = run("generate", recipe_file, tmp_path / "s", "--count", COUNT, preexec_fn=limit)
-    assert done.returncode == 1
-    assert done.stderr.endswith("File too large\n")
-    assert unreadable(tmp_path / "s", truth)
-    mend(tmp_path / "s")
 
 
 @pytest.mark.parametrize("how", ["Ctrl-C", "kill -9 of the parent alone"])

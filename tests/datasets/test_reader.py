@@ -58,6 +58,12 @@ def test_noise_at_another_level_is_the_stored_noise_rescaled(undisturbed, plain)
     assert abs(np.corrcoef(noise(noise_draw=1), noise())[0, 1]) < 0.02
 
 
+def test_the_statistics_follow_the_noise_level(undisturbed):
+    train = shearsim.open_store(undisturbed, split="train", snr_db=0)
+    expected = train.statistics["displacement_noisy"]["std"]
+    assert train.displacement_noisy.std().compute() == pytest.approx(expected, rel=0.005)
+
+
 def test_an_unwritten_sample_is_nan_through_xarray_and_an_error_through_us(recipe_file, copy):
     Plan(recipe_file, copy, count=70).create()
     for name in "displacement", "displacement_noisy", "modulus", "mask":

@@ -48,7 +48,7 @@ def test_a_file_as_windows_saves_it_changes_only_what_it_names(tmp_path):
         ("tracking.frames = 1000000", "tracking: .* the limit"),
         ("tracking.frames = 2.5", "tracking.frames: .*integer"),
         ("phantom.inclusion_kpa = [0.001, 50]", "the mesh would have .* unknowns"),
-        ("phantom.background_kpa = 0.02", "background_kpa 0.02, a shear wave travels"),
+        ("phantom.background_kpa = 0.01", "background_kpa 0.01, a shear wave travels"),
         ("solver.accuracy = 1", "solver.accuracy: 1 is outside"),
         ("labels.lateral_step_mm = 99", "labels.lateral_step_mm"),
         ("domain.top = 'soft'", "domain.top: .*'absorbing', 'free' or 'fixed'"),

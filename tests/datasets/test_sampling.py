@@ -6,7 +6,7 @@ from scipy import stats
 
 from shearsim import load_recipe
 from shearsim.datasets.noise import rounded, with_noise
-from shearsim.datasets.sampling import draw
+from shearsim.datasets.sampling import draw, splits_of
 
 PAPER = load_recipe("paper")
 seeds = st.integers(0, 2**53 - 1)
@@ -93,3 +93,11 @@ def test_noise_is_white_gaussian_and_new_for_each_seed_sample_draw_and_push():
 def test_rounding_costs_at_most_a_fiftieth_of_the_accuracy(accuracy, gain):
     movie = gain * np.random.default_rng(0).normal(size=(1, 5000))
     assert np.linalg.norm(rounded(movie, accuracy) - movie) < accuracy / 50 * np.linalg.norm(movie)
+
+
+def test_phantoms_with_no_inclusion_hold_out_the_backgrounds_stiffness():
+    columns = draw(PAPER.replace(phantom={"diameter_mm": 0}), 0, 500)
+    train, _, test = bins_by_split(columns, "background_kpa")
+    assert test
+    assert train.isdisjoint(test)
+    assert np.array_equal(splits_of(PAPER.split, columns), columns["split"])

@@ -36,7 +36,7 @@ def read(tmp_path):
         CLEAN.replace("kpa\n", "kpa\nmm,mm,(mm),kPa,[kPa]\n"),
         CLEAN.replace("\n16", f"\n# a remark\n{HEADER}\n16"),
         "background_kpa,note,x_mm,z_mm,diameter_mm,inclusion_kpa\n22,a,19,20,8.5,85\n35,,16,17,10,8",
-        f"name,{HEADER}\n#1,19,20,8.5,85,22\n#2,16,17,10,8,35",
+        f"name,{HEADER}\na,19,20,8.5,85,22\n# b,9,9,9,9,9\nc,16,17,10,8,35",
     ],
 )
 def test_a_table_reads_the_same_however_it_was_saved(read, text):
@@ -70,6 +70,7 @@ def test_rows_take_their_bins_split_unless_they_name_one(read):
         (f"{HEADER},x_mm\n19,20,8,85,22,19", "x_mm twice"),
         (f"{HEADER},splt\n19,20,8,85,22,test", "did you mean split"),
         (f"{HEADER},split\n19,20,8,85,22,tset", "did you mean test"),
+        (f"name,{HEADER}\n#1,19,20,8,85,22", "a name or a comment"),
         (HEADER, "no rows"),
         ("", "no column"),
     ],

@@ -9,6 +9,7 @@ import xarray as xr
 import shearsim
 from shearsim.datasets.metadata import metadata_files, write_metadata
 from shearsim.datasets.noise import with_noise
+from shearsim.datasets.physics import frame_fault
 from shearsim.datasets.plan import Plan
 from shearsim.datasets.reader import read_field
 from shearsim.datasets.shards import Encoded, write_shard
@@ -63,6 +64,14 @@ def test_a_wrong_sample_is_found_and_named(copy, change, replaced, cause):
     damaged = verify(copy).status.damaged
     assert list(damaged) == [23]
     assert cause in damaged[23]
+
+
+def test_tissue_that_has_come_to_rest_is_no_fault():
+    settling = 1 - np.exp(-np.arange(40.0))
+    assert (
+        frame_fault(np.round(settling[None, :, None, None] * np.arange(25).reshape(5, 5), 2))
+        is None
+    )
 
 
 def test_a_small_error_of_speed_in_every_sample_is_found(copy):
