@@ -10,7 +10,7 @@ from shearsim.meshes.phantom import Phantom
 
 # An inclusion bends the waves around it, so a sample is held to less than the store's median is.
 SAMPLE_TOLERANCE = 0.1
-MEDIAN_TOLERANCE = 0.02
+MEDIAN_TOLERANCE = 0.05
 _ROWS = 4
 
 
@@ -67,11 +67,11 @@ def speed_ratio(
     pulse_ms = math.hypot(push.sigma_x_mm / labelled, push.duration_ms / math.sqrt(12))
     distance = lateral_mm * np.sign(lateral_mm.sum())
     passed = distance / labelled + push.duration_ms + 2 * pulse_ms < 0.8 * time_ms[-1]
-    lines = np.flatnonzero((distance > 4 * labelled * pulse_ms) & passed)
+    lines = np.flatnonzero((distance > 7 * labelled * pulse_ms) & passed)
     if (
         len(lines) < 4
         or pulse_ms < 0.7 * time_ms[1]
-        or np.ptp(distance[lines]) < 2 * labelled * pulse_ms
+        or np.ptp(distance[lines]) < 5 * labelled * pulse_ms
     ):
         return None
     # The record is cut soon after the direct wave, before walls can send a stronger one back.

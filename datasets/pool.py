@@ -8,6 +8,7 @@ import contextlib
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 from multiprocessing.connection import Connection, Pipe, wait
@@ -17,6 +18,7 @@ from shearsim.base import ShearsimError
 from shearsim.datasets.launchers import without_launcher
 from shearsim.datasets.shards import Encoded
 
+_GRACE_S = 2.0
 _START = (
     "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN);"  # The parent stops us.
     "from shearsim.datasets.worker import serve; serve(int(sys.argv[1]))"
@@ -84,11 +86,13 @@ class Pool:
             raise
 
     def close(self) -> None:
+        """A process gets a moment to leave by itself, and so to free MPI's shared memory."""
         self._idle.clear()
-        for process in self._processes.values():
-            process.kill()
+        for link in self._processes:
+            link.close()
+        deadline = time.monotonic() + _GRACE_S
         for link in list(self._processes):
-            self._stop(link)
+            self._stop(link, deadline - time.monotonic())
 
     def _start(self) -> Connection:
         ours, theirs = Pipe()
@@ -102,10 +106,13 @@ class Pool:
             )
         return ours
 
-    def _stop(self, link: Connection) -> str:
-        """Wait for a process that is ending, and say how it ended."""
+    def _stop(self, link: Connection, grace_s: float = _GRACE_S) -> str:
+        """End a process, and say how it ended."""
         with link, self._processes.pop(link) as process:
-            code = process.wait()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(grace_s)
+            process.kill()
+        code = process.returncode
         if code < 0:
             return f"was killed by signal {-code}" + " (out of memory?)" * (code == -9)
         return f"exited with status {code}"

@@ -28,7 +28,7 @@ def serve(descriptor: int) -> None:
                 result = f"{type(error).__name__}: {error}"
             parent.send(result)
     except (EOFError, ConnectionError):
-        os._exit(0)
+        return
 
 
 def _leave_with_parent() -> None:
