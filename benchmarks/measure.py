@@ -2,9 +2,9 @@
 
 import contextlib
 import os
-import select
 import subprocess
 import sys
+import threading
 import time
 from typing import NamedTuple
 
@@ -28,14 +28,14 @@ def cost(*command: object, one_core: bool = False, **options) -> Cost:
     process = subprocess.Popen(
         list(map(str, command)), preexec_fn=pin, stdout=subprocess.DEVNULL, **options
     )
-    ended, watched = os.pidfd_open(process.pid), psutil.Process(process.pid)
-    while not select.select([ended], [], [], 0.25)[0]:
+    watched, waiter = psutil.Process(process.pid), threading.Thread(target=process.wait)
+    waiter.start()
+    while waiter.join(0.25) or waiter.is_alive():
         with contextlib.suppress(psutil.NoSuchProcess):
             sizes = [p.memory_info().rss / 1e6 for p in (watched, *watched.children())]
             parent.append(sizes[0])
             workers.append(max(sizes[1:], default=0))
     seconds = time.perf_counter() - started
-    os.close(ended)
     if process.wait():
         raise subprocess.CalledProcessError(process.returncode, command)
     return Cost(seconds, parent, workers)

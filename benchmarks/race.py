@@ -49,7 +49,7 @@ def main() -> None:
     with threadpool_limits(1):
         found = {
             "`shearsim generate`, default accuracy": ours(0.01, references),
-            "`shearsim generate`, `accuracy = 0.02`": ours(0.02, references),
+            "`shearsim generate`, `accuracy = 0.019`": ours(0.019, references),
             "NGSolve, one setting for all": peer("ngsolve_peer, one for all", 2, references),
             "NGSolve, tuned to each phantom": peer("ngsolve_peer", 2, references),
             "tutorial DOLFINx, tuned to each phantom": peer("tutorial_peer", 1, references),

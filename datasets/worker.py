@@ -1,5 +1,6 @@
 """A solver process. It takes samples from its parent, and returns them encoded."""
 
+import gc
 import os
 import sys
 import threading
@@ -15,6 +16,7 @@ def serve(descriptor: int) -> None:
     parent = Connection(descriptor)
     import shearsim.simulate.solve  # noqa: F401  A broken install is no sample's fault.
 
+    gc.freeze()  # The libraries' own objects need no sweeping.
     try:
         parent.send(None)
         while True:

@@ -69,7 +69,7 @@ def derive(phantom: Phantom, experiment: Experiment, refinement: float = 1.0) ->
         degree,
         s,
         math.ceil(refinement * (0.8 * s * record_ms + 8)),
-        0.8 * accuracy / refinement**3,
+        accuracy * max(0.8 / refinement**3, 0.3),
         np.float32 if single else np.float64,
     )
 
