@@ -91,13 +91,13 @@ def at_scale(folder: Path, store: Path) -> None:
         Client(cluster),
     ):
         movies, reducing = shearsim.open_store(store).displacement, time.perf_counter()
-        movies.std("sample").compute()
+        movies.std(["time", "axial", "lateral"]).compute()
         reduced = time.perf_counter()
     size = sum(path.stat().st_size for path in store.rglob("*"))
     rows = [
         ["size of the 1380 samples", f"{size / 1e9:.2f} GB"],
         [
-            f"`std` over their {movies.nbytes / 1e9:.1f} GB, on two Dask workers of 400 MB",
+            f"`std` by push over their {movies.nbytes / 1e9:.1f} GB, two Dask workers of 400 MB",
             f"{reduced - reducing:.0f} s",
         ],
         ["planning 100,000 samples", f"{planned - started:.2f} s"],

@@ -8,6 +8,8 @@ from pydantic import Field
 from shearsim.base import InputError, Model, Number
 from shearsim.datasets.streams import stream
 
+_BLOCK = 30_000
+
 
 class Noise(Model):
     """White Gaussian noise on the tracked grid."""
@@ -25,8 +27,9 @@ def with_noise(
     movies: np.ndarray, snr_db: float, seed: int, sample: int, draw: int = 0
 ) -> np.ndarray:
     """(push, ...) float32. Another `draw` gives independent noise; the stored one is 0."""
-    noisy = _normal(stream(seed, "noise", sample, draw), movies.size).reshape(movies.shape)
+    random, noisy = stream(seed, "noise", sample, draw), np.empty(movies.shape, np.float32)
     for clean, movie in zip(movies, noisy, strict=True):
+        _fill_normal(random, movie.reshape(-1))
         sigma = _rms(clean) * 10 ** (-snr_db / 20)
         movie *= sigma
         movie += clean
@@ -34,18 +37,19 @@ def with_noise(
     return noisy
 
 
-def _normal(random: np.random.Generator, count: int) -> np.ndarray:
-    """Box and Muller's transform of raw bits.
+def _fill_normal(random: np.random.Generator, out: np.ndarray) -> None:
+    """Box and Muller's transform of raw bits, in blocks that stay in the cache.
 
     It is three times as fast as `standard_normal`, whose stream NumPy may also change.
     """
-    pair = random.bit_generator.random_raw(-(-count // 2)).view(np.uint32).astype(np.float32)
-    radius, angle = pair.reshape(2, -1)
-    radius = np.sqrt(-2 * np.log((radius + 0.5) * 2.0**-32))
-    angle = angle * (2 * np.pi * 2.0**-32)
-    for half, wave in zip(pair.reshape(2, -1), (np.cos, np.sin), strict=True):
-        np.multiply(wave(angle), radius, out=half)
-    return pair[:count]
+    for start in range(0, len(out), _BLOCK):
+        block = out[start : start + _BLOCK]
+        bits = random.bit_generator.random_raw(-(-len(block) // 2)).view(np.int32)
+        radius, angle = bits.astype(np.float32).reshape(2, -1)
+        radius = np.sqrt(-2 * np.log((np.abs(radius) + 0.5) * 2.0**-31))
+        angle *= np.pi * 2.0**-31
+        block[: len(radius)] = radius * np.cos(angle)
+        block[len(radius) :] = (radius * np.sin(angle))[: len(block) // 2]
 
 
 def _rms(movie: np.ndarray) -> float:

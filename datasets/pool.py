@@ -6,16 +6,18 @@ import the user's script again, and can be started from a Dask worker.
 
 import contextlib
 import os
+import socket
 import subprocess
 import sys
 import time
 from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
-from multiprocessing.connection import Connection, Pipe, wait
+from multiprocessing.connection import wait
 from typing import Any
 
 from shearsim.base import ShearsimError
 from shearsim.datasets.launchers import without_launcher
+from shearsim.datasets.link import Link
 from shearsim.datasets.shards import Encoded
 
 _GRACE_S = 2.0
@@ -44,15 +46,15 @@ class Pool:
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._processes: dict[Connection, subprocess.Popen[bytes]] = {}
-        self._idle: list[Connection] = []
+        self._processes: dict[Link, subprocess.Popen[bytes]] = {}
+        self._idle: list[Link] = []
 
     def solve(self, jobs: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Encoded | str]]:
         """For each (index, arguments of `make_sample`): the sample, or why it failed."""
-        waiting, busy = iter(jobs), dict[Connection, int]()
-        starting: dict[Connection, tuple[int, Any]] = {}
+        waiting, busy = iter(jobs), dict[Link, int]()
+        starting: dict[Link, tuple[int, Any]] = {}
 
-        def hand_over(link: Connection, job: tuple[int, Any]) -> None:
+        def hand_over(link: Link, job: tuple[int, Any]) -> None:
             busy[link] = job[0]
             with contextlib.suppress(ConnectionError):  # A death shows when its result is read.
                 link.send(job[1])
@@ -67,14 +69,15 @@ class Pool:
         try:
             fill()
             while busy or starting:
-                link: Any = wait([*busy, *starting])[0]
+                links: list[Any] = [*busy, *starting]
+                link: Any = wait(links)[0]
                 try:
                     result = link.recv()
                     if link in starting:
                         hand_over(link, starting.pop(link))
                         continue
                     self._idle.append(link)
-                except (EOFError, OSError):
+                except ConnectionError:
                     result = f"the solver process {self._stop(link)}"
                     if link in starting:
                         raise ShearsimError(f"{result} as it started") from None
@@ -94,8 +97,9 @@ class Pool:
         for link in list(self._processes):
             self._stop(link, deadline - time.monotonic())
 
-    def _start(self) -> Connection:
-        ours, theirs = Pipe()
+    def _start(self) -> Link:
+        end, theirs = socket.socketpair()
+        ours = Link(end)
         with theirs:
             self._processes[ours] = subprocess.Popen(
                 # -P keeps the working folder's modules from shadowing ours.
@@ -106,9 +110,9 @@ class Pool:
             )
         return ours
 
-    def _stop(self, link: Connection, grace_s: float = _GRACE_S) -> str:
+    def _stop(self, link: Link, grace_s: float = _GRACE_S) -> str:
         """End a process, and say how it ended."""
-        with link, self._processes.pop(link) as process:
+        with contextlib.closing(link), self._processes.pop(link) as process:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(grace_s)
             process.kill()

@@ -2,18 +2,19 @@
 
 import gc
 import os
+import socket
 import sys
 import threading
-from multiprocessing.connection import Connection
 
 from shearsim.base import ShearsimError
+from shearsim.datasets.link import Link
 from shearsim.datasets.shards import Encoded
 from shearsim.datasets.shear_waves import make_sample
 
 
 def serve(descriptor: int) -> None:
     threading.Thread(target=_leave_with_parent, daemon=True).start()
-    parent = Connection(descriptor)
+    parent = Link(socket.socket(fileno=descriptor))
     import shearsim.simulate.solve  # noqa: F401  A broken install is no sample's fault.
 
     gc.freeze()  # The libraries' own objects need no sweeping.
@@ -29,7 +30,7 @@ def serve(descriptor: int) -> None:
             except Exception as error:
                 result = f"{type(error).__name__}: {error}"
             parent.send(result)
-    except (EOFError, ConnectionError):
+    except ConnectionError:
         return
 
 
