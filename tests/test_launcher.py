@@ -29,6 +29,7 @@ def clone(tmp_path, monkeypatch):
     (tmp_path / "micromamba").write_text(MICROMAMBA)
     (tmp_path / "micromamba").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("CALLS", str(tmp_path / "calls"))
     return clone
 
@@ -48,10 +49,12 @@ def calls(clone, copies=1):
 def test_it_sets_up_once_and_again_only_after_a_change(clone):
     assert calls(clone, copies=3) == ["create", "pip"]
     assert calls(clone) == []
+    assert not (clone / ".conda").exists()
     for name, steps in ("pyproject.toml", ["pip"]), ("environment.yml", ["create", "pip"]):
         (clone / name).write_text("changed")
         assert calls(clone) == steps
     assert calls(clone.rename(clone.with_name("moved"))) == ["create", "pip"]
+    assert clone.with_name("moved").joinpath(".conda/env").exists()
 
 
 def test_a_failed_set_up_says_so_and_is_tried_again(clone):

@@ -1,4 +1,4 @@
-"""Make or update the environment that `run` uses. Any Python 3.8 or newer can run this."""
+"""Make or update the environment of `run`, in the folder given. Python 3.8 can run this."""
 
 import fcntl
 import os
@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-HOME = ROOT / ".conda"
+HOME = Path(sys.argv[1])
 PREFIX = HOME / "env"
 FETCH_MICROMAMBA = """
 import asyncio, sys, rattler
@@ -49,7 +49,7 @@ def install_project() -> None:
 
 
 def main() -> None:
-    HOME.mkdir(exist_ok=True)
+    HOME.mkdir(parents=True, exist_ok=True)
     with open(HOME / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         # Each step ends by copying what it was made from, so a killed one starts again. The
