@@ -12,7 +12,7 @@ from scipy.special import roots_legendre
 
 from shearsim.simulate.experiment import Experiment
 from shearsim.simulate.probes import grid_probes
-from shearsim.simulate.resolution import Resolution
+from shearsim.simulate.resolution import Resolution, looseness
 from shearsim.simulate.system import System
 
 # Under 1e-6 of the force lies further out than this many standard deviations.
@@ -32,7 +32,7 @@ def push_load(
     step_mm *= math.sqrt(min(softest_kpa / system.background_kpa, 1))
     # Far away, the points' forces blur into the Gaussian. Probes among them need a finer rule.
     if np.abs(experiment.tracking.lateral_mm).min() < _FOOTPRINT * push.sigma_x_mm:
-        step_mm *= min(experiment.solver.accuracy / 0.01, 1) ** 0.25 / 2
+        step_mm *= looseness(experiment) / 2
     x, x_weights = _gaussian(x_mm, push.sigma_x_mm, outer.left, outer.right, step_mm)
     z, z_weights = _gaussian(
         push.z_mm, push.sigma_z_mm, outer.top, outer.bottom, step_mm * resolution.sizes.stretch

@@ -59,7 +59,7 @@ def derive(phantom: Phantom, experiment: Experiment, refinement: float = 1.0) ->
     cutoff = frequency_at(spoilt, accuracy / (1 + 5.6 * _echo(phantom, experiment)))
     size_mm = _RADIANS_PER_DEGREE * degree * speed / cutoff
     # Cells that only the domain limits would not shrink when refined, and would agree by default.
-    size_mm = min(size_mm, experiment.domain.width_mm / 6, experiment.domain.depth_mm / 6)
+    size_mm = min(size_mm, _longest_mm(experiment))
     # N terms hold frequencies up to ω at time t if N ≥ t(ω² + s²)/2s, which is least at s = ω.
     s = max(frequency_at(beyond, 3 * accuracy), 8 / record_ms)
     # Rounding acts like a change of ω² by ε·s², whose effect grows with the square of time.
@@ -79,7 +79,7 @@ def _spectrum(experiment: Experiment, speed: float) -> tuple[np.ndarray, np.ndar
     push = experiment.push
     narrow, wide = sorted((push.sigma_x_mm, push.sigma_z_mm))
     # The walls cut off a push that is wider than the domain.
-    narrow = min(narrow, experiment.domain.width_mm / 6, experiment.domain.depth_mm / 6)
+    narrow = min(narrow, _longest_mm(experiment))
     # A plane wave leaves a lasting step, 1/ω. The push's length and the record's end undo it.
     slowest = speed / wide / 2 + 1 / experiment.tracking.record_ms
     omega = np.geomspace(
@@ -90,6 +90,11 @@ def _spectrum(experiment: Experiment, speed: float) -> tuple[np.ndarray, np.ndar
     return omega, power / power.sum()
 
 
+def _longest_mm(experiment: Experiment) -> float:
+    """The longest scale that the mesh is sized for, however long the waves."""
+    return min(experiment.domain.width_mm, experiment.domain.depth_mm) / 6
+
+
 def _echo(phantom: Phantom, experiment: Experiment) -> float:
     """The inclusion's reflection coefficient, times the share of the front that it meets."""
     inside, outside = math.sqrt(phantom.inclusion_kpa), math.sqrt(phantom.background_kpa)
@@ -98,7 +103,7 @@ def _echo(phantom: Phantom, experiment: Experiment) -> float:
     return share * abs(inside - outside) / (inside + outside) * (1 if inside > outside else 0.7)
 
 
-def _looseness(experiment: Experiment) -> float:
+def looseness(experiment: Experiment) -> float:
     """1 at the default accuracy, and less at tighter ones, which allow fewer liberties."""
     return min(experiment.solver.accuracy / 0.01, 1) ** 0.25
 
@@ -106,7 +111,7 @@ def _looseness(experiment: Experiment) -> float:
 def _sizes(phantom: Phantom, experiment: Experiment, size_mm: float) -> Sizes:
     push, nu = experiment.push, experiment.material.poisson_ratio
     # Walls that reflect send the waves back through every cell, and in every direction.
-    liberty = _looseness(experiment) * (set(experiment.domain.walls) == {"absorbing"})
+    liberty = looseness(experiment) * (set(experiment.domain.walls) == {"absorbing"})
     # A long push makes a front that varies slowly in depth.
     slender = min(push.sigma_z_mm / push.sigma_x_mm / 10, 1)
     stretch = 1 + liberty * slender * (1 - _echo(phantom, experiment) / 3)
@@ -135,7 +140,7 @@ def _near_field_zones(experiment: Experiment, size_mm: float) -> list[Zone]:
     """Only probes close to a narrow push see its shape. The load is right on any mesh."""
     push, nearest_mm = experiment.push, np.abs(experiment.tracking.lateral_mm).min()
     narrow = min(push.sigma_x_mm, push.sigma_z_mm)
-    near_mm = float(max(4 * narrow * _looseness(experiment) ** 0.5, 0.7 * nearest_mm))
+    near_mm = float(max(4 * narrow * looseness(experiment) ** 0.5, 0.7 * nearest_mm))
     foci = (Box(x, x, push.z_mm, push.z_mm) for x in push.positions_mm if near_mm < size_mm)
     return [Zone(f.grown(2 * push.sigma_x_mm, 2 * push.sigma_z_mm), near_mm, 0.5) for f in foci]
 
@@ -157,7 +162,7 @@ def _inclusion_zones(
     x, z, radius, box = phantom.x_mm, phantom.z_mm, phantom.diameter_mm / 2, phantom.box
     slower = min(math.sqrt(phantom.inclusion_kpa / phantom.background_kpa), 1)
     # A quadratic edge misses its arc by the fourth power of the angle.
-    arc_mm = 0.8 * _looseness(experiment) * radius / stretch
+    arc_mm = 0.8 * looseness(experiment) * radius / stretch
     zones = [Zone(Box(x, x, z, z), min(0.95 * slower**1.1 * size_mm, arc_mm), 0.5, radius)]
     # Beside a wall, an edge must not bulge across the gap.
     nearest = (box.left, z), (box.right, z), (x, box.top), (x, box.bottom)
