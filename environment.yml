@@ -30,6 +30,12 @@ dependencies:
   - rich=15
   - matplotlib-base=3.11
   - pillow=12
+  # Training
+  - pytorch=2.14
+  - lightning=2.6
+  - safetensors>=0.7
+  - scikit-image=0.26
+  - jinja2=3.1
   # Checks
   - pytest=9
   - hypothesis=6

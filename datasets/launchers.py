@@ -52,6 +52,11 @@ def find_place() -> Place:
             return Place(int(environment[rank]), int(environment[size]), world)
         if size in environment:
             return Place()
+    return slurm_place()
+
+
+def slurm_place() -> Place:
+    environment = os.environ
     # SLURM_NTASKS is the job's, not the step's. And an interactive shell is one task of its step.
     if "SLURM_STEP_NUM_TASKS" in environment and not _is_interactive():
         return Place(int(environment["SLURM_PROCID"]), int(environment["SLURM_STEP_NUM_TASKS"]))

@@ -118,7 +118,7 @@ def survey(store: Store, look: Callable[[int], Status], progress: bool) -> Statu
 
 
 @contextmanager
-def progress_bar(total: int, shown: bool) -> Iterator[Callable[[int], None]]:
+def progress_bar(total: int, shown: bool, what: str = "samples") -> Iterator[Callable[[int], None]]:
     """Yields a function that counts samples. A log file gets a line a minute in place of a bar."""
     console = Console(stderr=True)
     live = console.is_terminal or console.is_jupyter
@@ -130,7 +130,7 @@ def progress_bar(total: int, shown: bool) -> Iterator[Callable[[int], None]]:
         nonlocal logged
         bar.advance(task, count)
         if shown and not live and time.monotonic() - logged > 60:
-            console.print(f"{bar.tasks[0].completed:.0f} of {total} samples")
+            console.print(f"{bar.tasks[0].completed:.0f} of {total} {what}")
             logged = time.monotonic()
 
     with bar if shown and live else nullcontext():

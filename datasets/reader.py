@@ -49,8 +49,7 @@ def open_store(
     axes = coordinates(opened.recipe) | {"sample": samples}
     data = xr.Dataset(labelled(columns), labelled(axes), copy.deepcopy(opened.attrs))
     for name in opened.fields:
-        remade = name == "displacement_noisy" and (noise, noise_draw) != (opened.recipe.noise, 0)
-        array = _Field(opened, name, samples, (noise.snr_db, noise_draw) if remade else None)
+        array = _Field(opened, name, samples, (noise.snr_db, noise_draw))
         field = xr.Variable(SPECS[name].dims, indexing.LazilyIndexedArray(array), SPECS[name].attrs)
         data[name] = field.chunk({"sample": chunks}, name=uuid.uuid4().hex) if chunks else field
     data["displacement_noisy"].attrs["snr_db"] = noise.snr_db
@@ -81,15 +80,22 @@ def read_field(store: Store, name: str, index: int) -> np.ndarray:
     return decoded(store, name, read_chunk(store, name, index))
 
 
+def read_noisy(store: Store, index: int, snr_db: float, draw: int) -> np.ndarray:
+    """The stored noisy movies if they are the ones asked for, or else newly made ones."""
+    if (snr_db, draw) == (store.recipe.noise.snr_db, 0):
+        return read_field(store, "displacement_noisy", index)
+    return with_noise(read_field(store, "displacement", index), snr_db, store.seed, index, draw)
+
+
 def decoded(store: Store, name: str, chunk: bytes) -> np.ndarray:
     return codecs.decode(chunk, np.empty(store.fields[name], SPECS[name].dtype))
 
 
 class _Field(xr.backends.BackendArray):
-    """One array at some samples. `noise` is the level and draw to add to the clean field."""
+    """One array at some samples. `noise` is the level and the draw of the noisy movies."""
 
     def __init__(
-        self, store: Store, name: str, samples: np.ndarray, noise: tuple[float, int] | None
+        self, store: Store, name: str, samples: np.ndarray, noise: tuple[float, int]
     ) -> None:
         self.store, self.name, self.samples, self.noise = store, name, samples, noise
         self.shape = (len(samples), *store.fields[name])
@@ -115,7 +121,6 @@ class _Field(xr.backends.BackendArray):
         return out
 
     def _sample(self, index: int) -> np.ndarray:
-        if self.noise is None:
+        if self.name != "displacement_noisy":
             return read_field(self.store, self.name, index)
-        clean = read_field(self.store, "displacement", index)
-        return with_noise(clean, self.noise[0], self.store.seed, index, self.noise[1])
+        return read_noisy(self.store, index, *self.noise)

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import tomllib
 from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -19,7 +18,7 @@ from shearsim.base import (
     Positive,
     merge,
     named,
-    read_text,
+    read_toml,
     suggestion,
 )
 from shearsim.datasets.noise import Noise
@@ -150,26 +149,10 @@ def load_recipe(recipe: RecipeLike = "paper", /, **changes: Any) -> Recipe:
 
 
 def _read(source: Any) -> dict[str, Any]:
-    try:
-        fields = _lower_case(tomllib.loads(read_text(source)))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"not valid TOML: {error}") from None
-    if not fields:
-        raise InputError("the file is empty")
+    fields = read_toml(source)
     if "extends" not in fields:
         return fields
     parent, known = str(fields.pop("extends")), built_in_recipes()
     if parent not in known:
         raise InputError(f"extends: {parent} is not a built-in recipe; {suggestion(parent, known)}")
     return merge(_read(known[parent]), fields)
-
-
-def _lower_case(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value.strip().lower() if isinstance(value, str) else value
-    lowered: dict[str, Any] = {}
-    for key, item in value.items():
-        if key.lower() in lowered:
-            raise InputError(f"{key.lower()} is given twice")
-        lowered[key.lower()] = _lower_case(item)
-    return lowered

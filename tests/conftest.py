@@ -4,7 +4,7 @@ import pytest
 from hypothesis import settings
 
 import shearsim
-from tests.helpers import COUNT, SMALL
+from tests.helpers import COUNT, SMALL, TINY
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -35,4 +35,21 @@ def paper(tmp_path_factory):
     """24 samples of the paper's recipe. Tests only read it."""
     path = tmp_path_factory.mktemp("stores") / "paper.zarr"
     shearsim.generate("paper", path, count=24)
+    return path
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    path = tmp_path_factory.mktemp("settings") / "tiny.toml"
+    path.write_text(TINY)
+    return path
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, undisturbed, tiny):
+    """A finished run on the small store. Tests only read it."""
+    from shearsim.train import fit
+
+    path = tmp_path_factory.mktemp("runs") / "run"
+    fit(undisturbed, path, tiny, device="cpu", progress=False)
     return path

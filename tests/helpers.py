@@ -28,6 +28,18 @@ axial_step_mm = 0.5
 [solver]
 accuracy = 0.02
 """
+# Networks that take a second to train on those samples.
+TINY = """
+samples_per_epoch = 8
+flips = true
+[reconstruction]
+width = 2
+epochs = 2
+[denoiser]
+width = 2
+epochs = 2
+batch = 4
+"""
 
 
 def run(*arguments, before=(), **options):

@@ -13,12 +13,13 @@ from shearsim.base import InputError
 from tests.helpers import invoke, run
 
 SOLVER = {"dolfinx", "gmsh", "mpi4py", "numba", "petsc4py", "sksparse"}
-# Who may import whom. Everyone may import base and files.
+# Who may import whom. Everyone may import base, files and lazy.
 ALLOWED = {
     "imaging": set(),
     "meshes": {"imaging"},
     "simulate": {"imaging", "meshes"},
     "datasets": {"imaging", "meshes", "simulate"},
+    "train": {"imaging", "meshes", "simulate", "datasets"},
     "slurm": {"imaging", "meshes", "simulate", "datasets"},
 }
 
@@ -44,19 +45,19 @@ def test_only_the_process_that_solves_imports_the_solver(recipe_file, tmp_path):
         f"import shearsim.pictures, shearsim.slurm.submit, shearsim.datasets.export;"
         f"from shearsim.datasets.verify import verify; assert verify({store!r}).sound"
     )
-    assert imported_by(code).isdisjoint(SOLVER)
+    assert imported_by(code).isdisjoint(SOLVER | {"torch"})
 
 
 @pytest.mark.parametrize("package", ALLOWED)
 def test_imports_run_one_way(package):
-    sources = list((Path(__file__).parents[1] / package).glob("*.py"))
+    sources = list((Path(__file__).parents[1] / package).rglob("*.py"))
     used = {
         name
         for path in sources
         for name in re.findall(r"(?:from|import) shearsim\.?(\w*)", path.read_text())
     }
     assert sources
-    assert used <= ALLOWED[package] | {package, "base", "files"}
+    assert used <= ALLOWED[package] | {package, "base", "files", "lazy"}
 
 
 @pytest.mark.parametrize(

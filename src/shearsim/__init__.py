@@ -1,7 +1,8 @@
 """Fast finite-element datasets for deep-learning shear wave elastography."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from shearsim.lazy import on_first_use
 
 if TYPE_CHECKING:
     from shearsim.api import solve
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
 
 __all__ = ["Phantom", "ShearsimError", "generate", "load_recipe", "open_store", "solve", "status"]
 
-# Each name is imported on first use, so that a reader never loads the solver.
 _HOMES = {
     "Phantom": "meshes.phantom",
     "ShearsimError": "base",
@@ -24,12 +24,7 @@ _HOMES = {
     "solve": "api",
     "status": "datasets.progress",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'shearsim' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"shearsim.{_HOMES[name]}"), name)
+__getattr__ = on_first_use(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

@@ -1,6 +1,7 @@
 """What every package shares: the errors, the frozen model and its number types."""
 
 import difflib
+import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,6 +34,10 @@ class StoreError(ShearsimError):
     """A store that is absent, foreign, unfinished or damaged."""
 
 
+class RunError(ShearsimError):
+    """A training run that is absent, unfinished or damaged, or that cannot go on."""
+
+
 @contextmanager
 def named(before: str = "", after: str = "") -> Iterator[None]:
     """Say where the fault lies, on each line of any `InputError` from the block."""
@@ -48,6 +53,28 @@ def read_text(path: Path) -> str:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise InputError("the file is not UTF-8 text; save it as UTF-8") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """With its keys and its words in lower case."""
+    try:
+        fields = _lower_case(tomllib.loads(read_text(path)))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"not valid TOML: {error}") from None
+    if not fields:
+        raise InputError("the file is empty")
+    return fields
+
+
+def _lower_case(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value.strip().lower() if isinstance(value, str) else value
+    lowered: dict[str, Any] = {}
+    for key, item in value.items():
+        if key.lower() in lowered:
+            raise InputError(f"{key.lower()} is given twice")
+        lowered[key.lower()] = _lower_case(item)
+    return lowered
 
 
 def _not_boolean(value: Any) -> Any:
@@ -106,6 +133,17 @@ class Model(BaseModel):
     def replace(self, **changes: Any) -> Self:
         """A validated copy. A dict changes only the named fields of a nested model."""
         return type(self)(**merge(self.model_dump(), changes))
+
+    def differences(self, other: Self) -> list[str]:
+        """Each field in which `other` differs, as "name is its value, not this one's"."""
+        found = []
+        for name in type(self).model_fields:
+            ours, theirs = getattr(self, name), getattr(other, name)
+            if isinstance(ours, Model):
+                found += [f"{name}.{change}" for change in ours.differences(theirs)]
+            elif ours != theirs:
+                found.append(f"{name} is {theirs}, not {ours}")
+        return found
 
 
 def merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -1,14 +1,15 @@
 """The command line. Each command imports what it needs, so that `--help` answers at once."""
 
+import json
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 app = typer.Typer(
-    help="Simulate shear waves in tissue phantoms, and store them as Zarr datasets.",
+    help="Simulate shear waves in tissue phantoms, store them, and train networks on them.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -24,6 +25,24 @@ Phantoms = Annotated[
 ]
 Sample = Annotated[int, Option(metavar="N", help="Index of the sample.")]
 Output = Annotated[Path, Option("--output", "-o", metavar="FILE", help="The file to write.")]
+Run = Annotated[Path, Argument(metavar="RUN", help="The training run's folder.")]
+Snr = Annotated[
+    str | None, Option(metavar="DB", help="Noise level, or clean; by default, the store's.")
+]
+Device = Annotated[str, Option(metavar="NAME", help="auto, cpu or gpu.")]
+_TRAINING_LIBRARIES = ("jinja2", "lightning", "safetensors", "skimage", "torch")
+
+
+@app.command()
+def demo(
+    folder: Annotated[
+        Path, Argument(metavar="[FOLDER]", help="Where the store, the run and the report go.")
+    ] = Path("demo"),
+) -> None:
+    """Simulate, train, score and report, in a few minutes."""
+    from shearsim import demo
+
+    demo.demo(folder)
 
 
 @app.command()
@@ -174,6 +193,80 @@ def export(
     export.export(store, output, sample, push, noisy)
 
 
+@app.command()
+def train(
+    store: Store,
+    run: Run,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="paper (the default) or paper-patch.")
+    ] = None,
+    epochs: Annotated[
+        int | None, Option(metavar="N", help="Of each stage; by default, 150.")
+    ] = None,
+    settings: Annotated[
+        Path | None, Option(metavar="FILE.toml", help="Changes to the widths, schedule and loss.")
+    ] = None,
+    mix: Annotated[
+        list[str] | None, Option(metavar="STORE", help="Another store to train on; repeatable.")
+    ] = None,
+    snr: Snr = None,
+    seed: Annotated[
+        int | None, Option(metavar="S", help="Seed of the weights, the order and the noise.")
+    ] = None,
+    device: Device = "auto",
+    processes: Annotated[
+        int | None, Option(metavar="N", help="DDP processes; by default, one a GPU.")
+    ] = None,
+    precision: Annotated[str, Option(metavar="NAME", help="auto, float32 or bfloat16.")] = "auto",
+    workers: Annotated[
+        int | None, Option(metavar="N", help="Loader workers of each process.")
+    ] = None,
+) -> None:
+    """Fit the networks to a store, or resume a run.
+
+    Under srun or torchrun, the tasks share each batch.
+    """
+    from shearsim.train import fit
+
+    flags: dict[str, Any] = {"model": model and model.lower(), "snr_db": snr, "seed": seed}
+    fit(
+        [store, *(mix or ())],
+        run,
+        settings,
+        epochs=epochs,
+        device=device,
+        processes=processes,
+        precision=precision,
+        workers=workers,
+        **{name: value for name, value in flags.items() if value is not None},
+    )
+
+
+@app.command()
+def evaluate(
+    run: Run,
+    store: Store,
+    snr: Snr = None,
+    split: Annotated[str, Option(metavar="NAME", help="train, validation or test.")] = "test",
+    as_json: Annotated[bool, Option("--json", help="Print JSON, not a table.")] = False,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="FOLDER", help="By default, under RUN/evaluations."),
+    ] = None,
+    device: Device = "auto",
+) -> None:
+    """Score a run beside time of flight.
+
+    Writes scores.csv, with each phantom's scores, and report.html.
+    """
+    from shearsim.report import write_results
+    from shearsim.train import evaluate
+
+    evaluation = evaluate(run, store, split=split, snr_db=snr, device=device)
+    print(json.dumps(evaluation.summary(), indent=1) if as_json else evaluation, flush=True)
+    print(f"wrote {write_results(evaluation, output)} and scores.csv", file=sys.stderr)
+
+
 @app.command(hidden=True)
 def task(store: Store, count: int, index: int, tasks: int, workers: int) -> None:
     """One task of an array job. It needs only the store."""
@@ -200,6 +293,10 @@ def main() -> None:
     except Exception as error:
         from shearsim.base import ShearsimError
 
+        if isinstance(error, ModuleNotFoundError) and error.name in _TRAINING_LIBRARIES:
+            sys.exit(
+                f'error: {error.name} is missing; in shearsim\'s folder, pip install ".[train]"'
+            )
         if not isinstance(error, ShearsimError | OSError):
             raise
         if isinstance(error, OSError) and error.filename:

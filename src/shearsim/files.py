@@ -31,15 +31,17 @@ def write_atomically(path: Path, *pieces: bytes | memoryview) -> None:
 
 
 @contextmanager
-def locked(path: Path, slot: int | None = None) -> Iterator[None]:
+def locked(path: Path, slot: int | None = None, wait: bool = True) -> Iterator[None]:
     """Hold one slot of a lock file, or all of them.
 
-    The kernel drops a lock when its holder dies, so none is ever stale.
+    The kernel drops a lock when its holder dies, so none is ever stale. Without `wait`, a lock
+    that another process holds raises `BlockingIOError`.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
+    mode = fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB
     with _threads, open(path, "a") as file:
         try:
-            fcntl.lockf(file, fcntl.LOCK_EX, *((0, 0) if slot is None else (1, slot)))
+            fcntl.lockf(file, mode, *((0, 0) if slot is None else (1, slot)))
         except OSError as error:
             # Some cluster file systems have no locks. There, callers rely on atomic renames.
             if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):

@@ -1,0 +1,126 @@
+"""Where a store's movies lie on its label images. A trained model belongs to one grid."""
+
+import functools
+import math
+from typing import Self
+
+import numpy as np
+from pydantic import model_validator
+
+from shearsim.base import Count, InputError, Model, Number, Positive
+from shearsim.datasets.recipe import Recipe
+from shearsim.imaging.merging import merge_tiles
+from shearsim.simulate.experiment import pixel_centres
+from shearsim.train.networks.reconstruction import LEAST_FRAMES, PATCH, PATCH_CENTRE
+
+# A hundred times the paper's region.
+MAX_REGION_VALUES = 20_000_000
+# The networks give moduli as multiples of this.
+REFERENCE_KPA = 100.0
+
+
+class Grid(Model):
+    """A push's region is the columns of the label image that its tracked lines span."""
+
+    pushes: Count
+    spacing_mm: Number
+    frames: Count
+    frame_rate_khz: Positive
+    offset_mm: Number
+    lateral_pixels: Count
+    lateral_step_mm: Positive
+    axial_pixels: Count
+    axial_step_mm: Positive
+    map_pixels: Count
+    map_step_mm: Positive
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> "Grid":
+        return cls(
+            pushes=recipe.push.count,
+            spacing_mm=recipe.push.spacing_mm if recipe.push.count > 1 else 0,
+            map_pixels=len(recipe.map_lateral_mm),
+            map_step_mm=recipe.labels.lateral_step_mm,
+            **recipe.tracking.model_dump(include=set(cls.model_fields)),
+        )
+
+    @model_validator(mode="after")
+    def _fits_the_networks(self) -> Self:
+        for key, least in ("frames", LEAST_FRAMES), ("lateral_pixels", 2), ("axial_pixels", 9):
+            if (value := getattr(self, key)) < least:
+                raise ValueError(f"tracking.{key} is {value}; the networks need {least} or more")
+        if (values := self.frames * self.axial_pixels * self.columns) > MAX_REGION_VALUES:
+            raise ValueError(f"a region has {values:,} values; the limit is {MAX_REGION_VALUES:,}")
+        if np.diff(np.sort(self.starts), append=self.map_pixels).max() > self.columns:
+            raise ValueError(
+                f"the regions are {self._region_mm:g} mm wide and push.spacing_mm is "
+                f"{self.spacing_mm:g}, so no push sees the gaps between them"
+            )
+        return self
+
+    def require(self, other: "Grid", whose: str) -> None:
+        """Refuse a grid that is not this one."""
+        if changes := self.differences(other):
+            raise InputError(f"its grid is not that of {whose}: {'; '.join(changes)}")
+
+    @property
+    def _region_mm(self) -> float:
+        return self.lateral_pixels * self.lateral_step_mm
+
+    @property
+    def _edges_mm(self) -> np.ndarray:
+        """Each region's left edge, from the window's."""
+        edges = self.spacing_mm * np.arange(self.pushes)
+        return edges - edges.min()
+
+    @property
+    def columns(self) -> int:
+        return min(math.ceil(self._region_mm / self.map_step_mm - 1e-6), self.map_pixels)
+
+    @property
+    def starts(self) -> list[int]:
+        """Each region's first column."""
+        nearest = np.floor(self._edges_mm / self.map_step_mm + 0.5).astype(int)
+        return nearest.clip(max=self.map_pixels - self.columns).tolist()
+
+    def on_columns(self, values: np.ndarray, push: int) -> np.ndarray:
+        """(..., lateral) interpolated linearly to (..., columns). Past the lines it is constant."""
+        flat = values.reshape(-1, self.lateral_pixels) @ _interpolation(self, push)
+        return flat.reshape(*values.shape[:-1], -1)
+
+    def merge(self, regions: np.ndarray) -> np.ndarray:
+        """(..., axial, map_lateral), from (..., push, axial, columns)."""
+        corners = [(0, start) for start in self.starts]
+        return merge_tiles(regions, corners, (self.axial_pixels, self.map_pixels))
+
+    def patch_room(self) -> tuple[int, int]:
+        """The last row and column of a region at which a patch's centre can start."""
+        room = self.axial_pixels - PATCH_CENTRE[0], self.columns - PATCH_CENTRE[1]
+        if min(room) < 0:
+            raise InputError(
+                f"a region is {self.axial_pixels} × {self.columns} pixels; "
+                f"patches need {PATCH_CENTRE[0]} × {PATCH_CENTRE[1]} or more"
+            )
+        return room
+
+    def patch_corners(self) -> list[tuple[int, int]]:
+        """Where the centres start, so that they cover a region and overlap by a quarter or more."""
+        rows, columns = (
+            np.linspace(0, room, math.ceil(room / (0.75 * size)) + 1).round().astype(int).tolist()
+            for room, size in zip(self.patch_room(), PATCH_CENTRE, strict=True)
+        )
+        return [(row, column) for row in rows for column in columns]
+
+
+def cut_patch(region: np.ndarray, corner: tuple[int, int]) -> np.ndarray:
+    """The patch whose centre starts at `corner`. Past the region, its edges are repeated."""
+    for axis, start, whole, centre in zip((-2, -1), corner, PATCH, PATCH_CENTRE, strict=True):
+        region = region.take(np.arange(whole) + start - (whole - centre) // 2, axis, mode="clip")
+    return region
+
+
+@functools.lru_cache(maxsize=256)
+def _interpolation(grid: Grid, push: int) -> np.ndarray:
+    lines = pixel_centres(grid._edges_mm[push], grid.lateral_step_mm, grid.lateral_pixels)
+    columns = pixel_centres(grid.starts[push] * grid.map_step_mm, grid.map_step_mm, grid.columns)
+    return np.array([np.interp(columns, lines, line) for line in np.eye(len(lines))], np.float32)

@@ -1,0 +1,1 @@
+"""The networks, as plain PyTorch modules. Equation numbers are those of Alam, Habib and Hasan."""

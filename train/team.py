@@ -1,0 +1,152 @@
+"""The processes of a run, and how they find each other."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+import torch.multiprocessing
+from lightning.fabric.plugins.environments import (
+    ClusterEnvironment,
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
+from lightning.pytorch.strategies import DDPStrategy
+
+from shearsim.base import InputError, RunError, ShearsimError
+from shearsim.datasets.launchers import slurm_place, usable_cores
+from shearsim.train.devices import Machine, use_cpu
+
+
+class Team(NamedTuple):
+    """This process among those of a run."""
+
+    machine: Machine
+    environment: ClusterEnvironment
+    on_node: int = 1
+
+    @property
+    def rank(self) -> int:
+        return self.environment.global_rank()
+
+    @property
+    def size(self) -> int:
+        return self.environment.world_size()
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device(f"cuda:{self.environment.local_rank()}" if self.machine.gpu else "cpu")
+
+    @property
+    def cores(self) -> int:
+        """Slurm gives each task cores of its own. Other launchers' processes share the node's."""
+        own = isinstance(self.environment, SLURMEnvironment) and "SLURM_CPUS_PER_TASK" in os.environ
+        return max(usable_cores() // (1 if own else self.on_node), 1)
+
+    @property
+    def workers(self) -> int:
+        """On a CPU, loader workers would only take cores from the network."""
+        if self.machine.workers is not None:
+            return self.machine.workers
+        return min(self.cores - 1, 8) if self.machine.gpu else 0
+
+    def __str__(self) -> str:
+        one = torch.cuda.get_device_name(self.device) if self.machine.gpu else f"{self.cores} cores"
+        precision = "bfloat16 mixed" if self.machine.mixed else "float32"
+        return f"{self.size} × {one}, {precision}" if self.size > 1 else f"{one}, {precision}"
+
+    def trainer_options(self) -> dict[str, Any]:
+        # Left to find the environment itself, Lightning imports mpi4py, which can abort.
+        return {
+            "accelerator": "cuda" if self.machine.gpu else "cpu",
+            "devices": self.on_node,
+            "num_nodes": self.size // self.on_node,
+            "plugins": [self.environment],
+            "strategy": DDPStrategy() if self.size > 1 else "auto",
+            "sync_batchnorm": self.machine.gpu and self.size > 1,
+            "precision": "bf16-mixed" if self.machine.mixed else "32-true",
+            "benchmark": self.machine.gpu,
+        }
+
+    def sum(self, values: torch.Tensor) -> torch.Tensor:
+        if self.size > 1:
+            dist.all_reduce(values := values.to(self.device, copy=True))
+        return values
+
+    @contextmanager
+    def failing_together(self) -> Iterator[None]:
+        """Wait for every process, and raise any one's error in all, as they would else hang."""
+        caught = None
+        try:
+            yield
+        except (ShearsimError, OSError, FloatingPointError) as error:
+            caught = error
+        found = [caught] * self.size
+        if self.size > 1:
+            dist.all_gather_object(found, caught)
+        for error in found:
+            if error:
+                raise caught or error
+
+
+def launch(work: Callable[[Team], None], machine: Machine, batch: int) -> None:
+    """Call `work` in each process of a run. Their number must divide `batch`.
+
+    Under srun or torchrun they exist already. Otherwise there is by default one for each GPU.
+    """
+    gpus = torch.cuda.device_count() if machine.gpu else 0
+    environment: ClusterEnvironment = LightningEnvironment()
+    if "LOCAL_WORLD_SIZE" in os.environ:
+        environment, on_node = TorchElasticEnvironment(), int(os.environ["LOCAL_WORLD_SIZE"])
+    elif (tasks := slurm_place().size) > 1:
+        environment = SLURMEnvironment(auto_requeue=False)
+        on_node = tasks // int(os.environ["SLURM_STEP_NUM_NODES"])
+    else:
+        on_node = machine.processes or max(n for n in range(1, (gpus or 1) + 1) if batch % n == 0)
+    size = max(environment.world_size(), on_node)
+    if batch % size:
+        raise InputError(
+            f"{size} processes cannot share the batches; make both multiples of {size}"
+        )
+    if 0 < gpus < on_node:
+        raise InputError(f"{on_node} processes on a node need as many GPUs, but see only {gpus}")
+    if size == environment.world_size():
+        address = f"tcp://{environment.main_address}:{environment.main_port}" if size > 1 else ""
+        torchrun = isinstance(environment, TorchElasticEnvironment)
+        _join(work, Team(machine, environment, on_node), "env://" if torchrun else address)
+        return
+    errors = torch.multiprocessing.get_context("spawn").SimpleQueue()
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            torch.multiprocessing.spawn(_spawned, (work, machine, size, folder, errors), size)
+        except torch.multiprocessing.ProcessExitedException as error:
+            raise (RunError(str(error)) if errors.empty() else errors.get()) from None
+
+
+def _spawned(
+    rank: int, work: Callable[[Team], None], machine: Machine, size: int, folder: str, errors: Any
+) -> None:
+    place = {"RANK": rank, "LOCAL_RANK": rank, "GROUP_RANK": 0, "WORLD_SIZE": size}
+    os.environ.update({name: str(value) for name, value in place.items()}, GLOO_SOCKET_IFNAME="lo")
+    try:
+        _join(work, Team(machine, TorchElasticEnvironment(), size), f"file://{folder}/meeting")
+    except (ShearsimError, OSError) as error:
+        errors.put(error)
+        raise SystemExit(1) from None
+
+
+def _join(work: Callable[[Team], None], team: Team, address: str) -> None:
+    if team.machine.gpu:
+        torch.cuda.set_device(team.device)
+    else:
+        use_cpu(team.cores)
+    if team.size > 1:
+        backend = "nccl" if team.machine.gpu else "gloo"
+        dist.init_process_group(backend, address, world_size=team.size, rank=team.rank)
+    work(team)
+    if team.size > 1:
+        dist.destroy_process_group()
