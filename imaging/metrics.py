@@ -43,7 +43,7 @@ def map_scores(estimate: np.ndarray, truth: np.ndarray, mask: np.ndarray) -> dic
 def mask_scores(
     estimate: np.ndarray, truth: np.ndarray, pixel_mm: tuple[float, float]
 ) -> dict[str, float]:
-    """Of a mask. Distances are infinite if just one of the two is empty."""
+    """Of a mask. An empty one is infinitely far off. With no true inclusion, all are NaN."""
     _same_shape(estimate, truth)
     estimate, truth = np.asarray(estimate, bool), np.asarray(truth, bool)
     shared, areas = np.sum(estimate & truth), estimate.sum() + truth.sum()
@@ -58,7 +58,7 @@ def mask_scores(
             "assd_px": pixels.sum() / areas,
             "assd_usual_mm": mm.mean(),
         }
-    return {name: float(value) for name, value in scores.items()}
+    return {name: float(value) if truth.any() else np.nan for name, value in scores.items()}
 
 
 def _same_shape(*images: np.ndarray) -> None:
@@ -93,7 +93,7 @@ def _usual_ssim(a: np.ndarray, b: np.ndarray) -> float:
 def _surface_distances(a: np.ndarray, b: np.ndarray, pixel: tuple[float, float]) -> np.ndarray:
     """From each outline pixel of either mask to the other's outline (equation 68)."""
     if not (a.any() and b.any()):
-        return np.array([np.inf if a.any() or b.any() else np.nan])
+        return np.array([np.inf])
     first, second = (mask & ~ndimage.binary_erosion(mask) for mask in (a, b))
     pairs = (first, second), (second, first)
     return np.concatenate([ndimage.distance_transform_edt(~to, pixel)[of] for of, to in pairs])

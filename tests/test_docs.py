@@ -8,8 +8,9 @@ import pytest
 
 import shearsim
 from shearsim.datasets.plan import Plan
+from shearsim.train.settings import load_settings
 from tests.helpers import invoke
-from tools.pages import DOCS, recipe_reference, with_part
+from tools.pages import DOCS, references
 
 PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
 
@@ -27,6 +28,8 @@ def test_examples_run(page, paper, tmp_path, monkeypatch):
         Path("example").write_text(text)
         if language == "python":
             exec(text, names)
+        elif language == "toml" and page.name == "training.md":
+            assert load_settings("example") != load_settings()
         elif language == "toml":
             assert shearsim.load_recipe("example") != shearsim.load_recipe("paper")
         elif language == "csv":
@@ -45,8 +48,6 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
 
 
-def test_the_recipe_reference_is_current():
-    assert (
-        with_part("recipes.md", "reference", recipe_reference())
-        == (DOCS / "recipes.md").read_text()
-    )
+def test_the_references_are_current():
+    for page, text in references().items():
+        assert text == (DOCS / page).read_text()

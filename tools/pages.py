@@ -1,4 +1,4 @@
-"""The generated parts of the manual. Run it to make the recipe reference again."""
+"""The generated parts of the manual. Run it to make the references again."""
 
 import re
 from pathlib import Path
@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from shearsim.datasets.card import markdown_table
 from shearsim.datasets.recipe import Recipe
+from shearsim.train.settings import Settings
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 
@@ -26,24 +27,41 @@ def write_table(page: str, name: str, header: list[str], rows: list[list]) -> No
     print(f"{name}\n{table}\n", flush=True)
 
 
-def recipe_reference() -> str:
+def _keys(model: type[BaseModel], unset: str) -> str:
+    """A table of a model's own keys. `unset` stands for a default of None."""
+
     def toml(value: object) -> str:
         if isinstance(value, tuple):
             return f"[{', '.join(map(toml, value))}]"
-        return f"{value:g}" if isinstance(value, int | float) else f'"{value or "window"}"'
+        if isinstance(value, bool):
+            return str(value).lower()
+        return f"{value:g}" if isinstance(value, int | float) else f'"{value}"'
 
-    parts = []
-    for section, field in Recipe.model_fields.items():
-        if isinstance(field.default, BaseModel):
-            model = type(field.default)
-            rows = [
-                [f"`{n}`", f"`{toml(f.default)}`", f.description]
-                for n, f in model.model_fields.items()
-            ]
-            table = markdown_table(["key", "default", "meaning"], rows)
-            parts.append(f"### `[{section}]`\n\n{model.__doc__}\n\n{table}")
-    return "\n\n".join(parts)
+    rows = [
+        [f"`{name}`", unset if f.default is None else f"`{toml(f.default)}`", f.description]
+        for name, f in model.model_fields.items()
+        if name in model.__annotations__ and not isinstance(f.default, BaseModel)
+    ]
+    return markdown_table(["key", "default", "meaning"], rows)
+
+
+def _sections(whole: type[BaseModel], unset: str) -> str:
+    return "\n\n".join(
+        f"### `[{name}]`\n\n{type(field.default).__doc__}\n\n{_keys(type(field.default), unset)}"
+        for name, field in whole.model_fields.items()
+        if isinstance(field.default, BaseModel)
+    )
+
+
+def references() -> dict[str, str]:
+    """The pages that hold a reference, as they should be."""
+    settings = f"{_keys(Settings, '')}\n\n{_sections(Settings, '')}"
+    return {
+        "recipes.md": with_part("recipes.md", "reference", _sections(Recipe, '`"window"`')),
+        "training.md": with_part("training.md", "settings", settings),
+    }
 
 
 if __name__ == "__main__":
-    (DOCS / "recipes.md").write_text(with_part("recipes.md", "reference", recipe_reference()))
+    for page, text in references().items():
+        (DOCS / page).write_text(text)

@@ -121,9 +121,10 @@ class WaveDataset(Dataset[dict[str, Tensor]]):
         order, read = self._keep("block", (epoch, block), lambda: (self._order(epoch, block), {}))
         row, part = divmod(int(order[place]), self._parts)
         if row not in read:
-            read[row] = self._read(*self.phantoms()[block * self._block + row].tolist(), epoch)
+            number, sample = self.phantoms()[block * self._block + row].tolist()
+            read[row] = self._read(number, sample, epoch)
         random = stream(self.seed, "item", epoch, index)
-        arrays = read[row] if self.unit == "phantom" else self._cut(*read[row], part, random)
+        arrays = read[row] if self.unit == "phantom" else self._cut(read[row], part, random)
         step = -1 if self.flips and random.integers(2) else 1
         tensors = (torch.from_numpy(array[..., ::step, :].astype(np.float32)) for array in arrays)
         return dict(zip(("movie", "modulus", "mask"), tensors, strict=True))
@@ -168,13 +169,9 @@ class WaveDataset(Dataset[dict[str, Tensor]]):
         return movies, read_field(store, "modulus", index), read_field(store, "mask", index)
 
     def _cut(
-        self,
-        movies: np.ndarray,
-        modulus: np.ndarray,
-        mask: np.ndarray,
-        part: int,
-        random: np.random.Generator,
+        self, phantom: tuple[np.ndarray, ...], part: int, random: np.random.Generator
     ) -> tuple[np.ndarray, ...]:
+        movies, modulus, mask = phantom
         push, *tile = map(int, np.unravel_index(part, (self.grid.pushes, *self._tiles)))
         movie, start = self.grid.on_columns(movies[push], push), self.grid.starts[push]
         labels = [label[:, start : start + self.grid.columns] for label in (modulus, mask)]

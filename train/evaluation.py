@@ -54,7 +54,8 @@ class Evaluation:
 
     @property
     def published(self) -> dict[str, float]:
-        return published(self.store.recipe, self.snr_db)
+        drawn = self.store.attrs["phantoms"]["source"] == "drawn"
+        return published(self.store.recipe, self.snr_db) if drawn and self.split == "test" else {}
 
     def table(self) -> Table:
         return self.scores.table({"published": self.published} if self.published else {})
@@ -63,6 +64,11 @@ class Evaluation:
         """All that a reader of the means must be told."""
         seen = self.scores.phantoms["in_training_bins"]
         notes = [f"{seen.sum()} of {len(seen)} phantoms lie in bins that the run was trained on."]
+        if (plain := self.scores.phantoms["diameter_mm"] == 0).any():
+            false = self.scores.phantoms["lesion_found"][plain].sum()
+            notes.append(
+                f"{false} of {plain.sum()} phantoms with no inclusion were given a lesion."
+            )
         for stage in STAGES:
             done, wanted = len(self.curves[stage]), getattr(self.run.settings, stage).epochs
             if done < wanted and self.run.checkpoint_path(stage).exists():
@@ -116,10 +122,11 @@ def evaluate(
         opened.grid.require(items.grid, f"the run in {run}")
     stack = opened.load().to("cuda" if machine.gpu else "cpu")
     use_cpu(usable_cores())
-    rows = []
+    rows, found = [], []
     with progress_bar(len(samples), progress, "phantoms") as advance:
         for row in range(len(samples)):
-            rows.append(_score(_case(stack, items, row), stack))
+            rows.append(_score(case := _case(stack, items, row), stack))
+            found.append(case.maps.mask.any())
             advance(1)
     values = {
         method: {name: np.array([row[method][name] for row in rows]) for name in rows[0][method]}
@@ -130,6 +137,7 @@ def evaluate(
     phantoms["contrast"] = np.where(phantoms["diameter_mm"] > 0, np.maximum(ratio, 1 / ratio), 1)
     seen = in_training_bins([record["bins"] for record in opened.stores], source)
     phantoms["in_training_bins"] = seen[samples].astype(int)
+    phantoms["lesion_found"] = np.array(found, int)
     ranked = values["denoised"]["mae_kpa"].argsort().tolist()
     places = {"best": 0, "median": len(ranked) // 2, "worst": -1}
     cases = {name: _case(stack, items, ranked[place]) for name, place in places.items()}

@@ -4,8 +4,12 @@ Lightning's own checkpoints are pickles, and do not resume in mid-epoch. Here, t
 learning rate follow from the `Progress` alone, so it and the tensors are the whole state.
 """
 
+import gc
 import logging
+import math
+import signal
 import sys
+import threading
 import time
 import warnings
 from collections import defaultdict
@@ -14,12 +18,11 @@ from typing import Any
 
 import lightning
 import torch
-from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.data import DataLoader
 
-from shearsim.base import RunError
+from shearsim.base import RunError, StoreError
 from shearsim.datasets.progress import progress_bar
 from shearsim.train.muon import Muon
 from shearsim.train.run import Progress, Run, Tensors
@@ -27,6 +30,7 @@ from shearsim.train.tasks import Batch, Task
 from shearsim.train.team import Team
 
 CHECKPOINT_SECONDS = 120
+_STOPPED = "stopped by SIGTERM; the same command resumes the run"
 
 
 def fit_task(task: Task, run: Run, team: Team, shown: bool, fed_by: int = 0) -> None:
@@ -34,6 +38,8 @@ def fit_task(task: Task, run: Run, team: Team, shown: bool, fed_by: int = 0) -> 
     with team.failing_together():
         tensors, progress = run.read_checkpoint(task.name)
     if progress.fed_by != fed_by:
+        if tensors and shown:
+            print(f"the first stage has changed, so the {task.name} starts again", file=sys.stderr)
         tensors, progress = {}, Progress(fed_by=fed_by)
     module = _Fitting(task, run, team, progress, shown)
     try:
@@ -44,10 +50,30 @@ def fit_task(task: Task, run: Run, team: Team, shown: bool, fed_by: int = 0) -> 
         raise RunError(
             f"{error} became NaN or infinite in epoch {len(progress.epochs) + 1} of the "
             f"{task.name}. Earlier checkpoints in {run.folder} are whole. Lower "
-            f"{task.name}.learning_rate, or use --precision float32"
+            f"{task.name}.learning_rate, or use --precision float32, and resume"
         ) from None
-    except SIGTERMException:
-        raise RunError("stopped by SIGTERM; the same command resumes the run") from None
+    except torch.OutOfMemoryError:
+        raise RunError(f"the GPU is out of memory; lower {task.name}.batch or width") from None
+    except StoreError as error:
+        # From a loader's worker, it comes with that worker's traceback.
+        raise StoreError(str(error).split("StoreError: ")[-1].strip()) from None
+    except RuntimeError:
+        # Slurm signals the loader's workers too, and their death is an error.
+        if module.signalled:
+            raise RunError(_STOPPED) from None
+        raise
+    # A trainer's tensors must not be left for a forked worker to free.
+    del module
+    gc.collect()
+
+
+def _on_sigterm(handler: Any) -> None:
+    """Lightning's handler makes a collective call at whatever point each process has reached.
+
+    Lightning puts the first handler back when it ends.
+    """
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)
 
 
 def _fit(module: "_Fitting", epochs: int, team: Team) -> None:
@@ -77,7 +103,7 @@ class _Fitting(lightning.LightningModule):
             if task.stage.optimizer == "muon"
             else torch.optim.Adam(self.network.parameters(), fused=True)
         )
-        self.bar = ExitStack()
+        self.bar, self.signalled = ExitStack(), False
         self.clock = self.saved_at = time.monotonic()
 
     def restore(self, tensors: Tensors) -> None:
@@ -100,6 +126,8 @@ class _Fitting(lightning.LightningModule):
         return self.optimizer
 
     def train_dataloader(self) -> DataLoader[Batch]:
+        # This may take minutes, and nothing is unsaved.
+        _on_sigterm(signal.SIG_DFL)
         return self.task.training(len(self.progress.epochs), self.progress.step)
 
     def val_dataloader(self) -> DataLoader[Batch]:
@@ -107,6 +135,7 @@ class _Fitting(lightning.LightningModule):
         return loader
 
     def on_train_epoch_start(self) -> None:
+        _on_sigterm(lambda *_: setattr(self, "signalled", True))
         what = f"steps of {self.task.name} epoch {len(self.progress.epochs) + 1}"
         self.advance = self.bar.enter_context(progress_bar(self.task.steps(), self.shown, what))
         self.advance(self.progress.step)
@@ -122,18 +151,22 @@ class _Fitting(lightning.LightningModule):
 
     def training_step(self, batch: Batch) -> Tensor:
         loss = torch.stack(list(self.task.terms(batch).values())).sum(0).mean()
-        everyone = self.team.sum(loss.detach())
-        if not everyone.isfinite():
+        due = time.monotonic() - self.saved_at > CHECKPOINT_SECONDS
+        mine = torch.cat([loss.detach()[None], loss.new_tensor([due, self.signalled])])
+        total, self.due, self.stopping = self.team.sum(mine).tolist()
+        if not math.isfinite(total):
             raise FloatingPointError("the loss")
-        self.progress.loss_sum += everyone.item() / self.team.size
+        self.progress.loss_sum += total / self.team.size
         return loss
 
     def on_train_batch_end(self, *_: Any) -> None:
         self.progress.step += 1
         self.advance(1)
-        due = time.monotonic() - self.saved_at > CHECKPOINT_SECONDS or self.trainer.received_sigterm
-        if due and self.progress.step < self.task.steps():
-            self._save()
+        if (self.due or self.stopping) and self.progress.step < self.task.steps():
+            with self.team.failing_together():
+                self._save()
+            if self.stopping:
+                raise RunError(_STOPPED)
 
     def validation_step(self, batch: Batch) -> None:
         terms = self.task.terms(batch)
@@ -172,6 +205,8 @@ class _Fitting(lightning.LightningModule):
                 file=sys.stderr,
                 flush=True,
             )
+        if self.team.sum(torch.tensor(float(self.signalled))):
+            raise RunError(_STOPPED)
 
     def _count_time(self) -> None:
         now = time.monotonic()

@@ -52,4 +52,4 @@ def orthogonalised(matrices: Tensor) -> Tensor:
         step.diagonal(dim1=1, dim2=2).add_(3.4445)
         total = step if total is None else step @ total
         gram = step @ gram @ step if left else gram
-    return total @ x  # type: ignore[operator]
+    return total @ x

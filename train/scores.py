@@ -39,7 +39,7 @@ type Table = list[list[str]]
 @dataclass(frozen=True)
 class Scores:
     phantoms: dict[str, np.ndarray]
-    """`sample`, the parameters, `contrast` and `in_training_bins`, each with a value a phantom."""
+    """`sample`, the parameters, `contrast`, `in_training_bins` and `lesion_found`."""
     values: dict[str, dict[str, np.ndarray]]
     """For each method and each of its scores, a value a phantom."""
 

@@ -36,7 +36,7 @@ def _level_field(value: Any) -> Level:
 
 
 class Stage(Model):
-    """How one network is sized and fitted."""
+    """How the first stage is sized and fitted."""
 
     width: Width = 16
     """Channels at the finest level. The two coarser ones have twice and four times as many."""
@@ -71,7 +71,7 @@ class Stage(Model):
 
 
 class DenoiserStage(Stage):
-    """The same keys, for the second stage."""
+    """The second stage takes all the first's keys. These differ, or are its own."""
 
     width: Width = 64
     """Channels at the finest level; 64 is ResNet-34's."""

@@ -49,9 +49,11 @@ class Stack(nn.Module):
             raise InputError("displacement has values that are NaN or infinite")
         if not np.ptp(movies, axis=(-3, -2, -1)).all():
             raise InputError("displacement has a push whose movie is constant")
-        first = np.stack([self.first_stage(phantom) for phantom in movies.reshape(-1, *shape)])
         self.denoiser.eval()
-        outputs = [self.denoiser(part) for part in self._tensor(first).split(16)]
+        # By default a GPU's convolutions keep only ten bits.
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            first = np.stack([self.first_stage(one) for one in movies.reshape(-1, *shape)])
+            outputs = [self.denoiser(part) for part in self._tensor(first).split(16)]
         modulus = torch.cat([output.modulus for output in outputs]).numpy(force=True)
         mask = torch.cat([output.mask for output in outputs]).numpy(force=True)
         images = first * REFERENCE_KPA, modulus * REFERENCE_KPA, mask > 0.5

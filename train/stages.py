@@ -109,7 +109,10 @@ def _claimed(run: Run) -> Iterator[None]:
 
 
 def _check_goes_on(old: Run, new: Run) -> None:
-    """A stage that has not begun may change, and a `plateau` schedule may grow longer."""
+    """A stage that has not begun may change.
+
+    One that has may lower its learning rate, and on a `plateau` schedule it may grow longer.
+    """
     if not any(map(old.has_begun, STAGES)):
         return
     if [store | {"snr_db": 0} for store in old.stores] != [s | {"snr_db": 0} for s in new.stores]:
@@ -119,11 +122,14 @@ def _check_goes_on(old: Run, new: Run) -> None:
         was, now = getattr(old.settings, name), getattr(new.settings, name)
         if not old.has_begun(name):
             allowed[name] = now.model_dump()
-        elif not old.checkpoint_path(name).exists():
+            continue
+        if not old.checkpoint_path(name).exists():
             raise RunError(f"{old.checkpoint_path(name)} is gone, so the run cannot go on")
-        elif was.schedule == "plateau" and not was.frozen_statistics:
-            done = old.read_checkpoint(name)[1]
-            allowed[name] = {"epochs": max(now.epochs, len(done.epochs) + bool(done.step))}
+        done, allowed[name] = old.read_checkpoint(name)[1], {}
+        if was.schedule == "plateau" and not was.frozen_statistics:
+            allowed[name]["epochs"] = max(now.epochs, len(done.epochs) + bool(done.step))
+        if len(done.epochs) < now.epochs:
+            allowed[name]["learning_rate"] = min(was.learning_rate, now.learning_rate)
     if not old.has_begun("denoiser"):
         allowed["loss"] = new.settings.loss.model_dump()
     if changes := old.settings.replace(**allowed).differences(new.settings):

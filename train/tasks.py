@@ -89,7 +89,9 @@ class DenoiserTask:
         self.train = dataset(stores, "train", "phantom", unflipped)
         self.valid = dataset(stores, "validation", "phantom", unflipped)
         self.alpha = background_ratio(self.train)
-        self._draw, self._maps = -1, torch.empty(0)
+        image = stack.grid.axial_pixels, stack.grid.map_pixels
+        mine = self.steps() * self.stage.batch // team.size
+        self._draw, self._maps = -1, torch.empty(mine, 3, *image)
         self._validation: tuple[DataLoader[Batch], int] | None = None
 
     def steps(self) -> int:
@@ -99,7 +101,8 @@ class DenoiserTask:
         mine, _ = _share(len(self.train), self.stage.batch, self.team)
         if self._draw != (draw := epoch // self.stage.epochs_per_draw):
             self.train.set_epoch(_LATER_EPOCH + draw)
-            self._draw, self._maps = draw, self._first_stage(self.train, mine)
+            self._draw = draw
+            self._first_stage(self.train, mine, self._maps)
         settings = self.stack.settings
         random = stream(settings.seed, "maps", epoch, self.team.rank)
         order = random.permutation(mine.size).reshape(mine.shape)
@@ -109,7 +112,8 @@ class DenoiserTask:
     def validation(self) -> tuple[DataLoader[Batch], int]:
         if self._validation is None:
             mine, count = _share(len(self.valid), self.stage.batch, self.team)
-            maps = _Maps(self._first_stage(self.valid, mine), np.zeros(mine.size, bool))
+            maps = _Maps(torch.empty(mine.size, *self._maps.shape[1:]), np.zeros(mine.size, bool))
+            self._first_stage(self.valid, mine, maps.maps)
             order = np.arange(mine.size).reshape(mine.shape)
             self._validation = _loader(maps, order, self.team, 0), count
         return self._validation
@@ -118,10 +122,9 @@ class DenoiserTask:
         output, weights = self.network(batch["first_stage"]), self.stack.settings.loss
         return losses.compound_terms(output, batch["modulus"], batch["mask"], self.alpha, weights)
 
-    def _first_stage(self, phantoms: WaveDataset, indices: np.ndarray) -> Tensor:
-        """(item, 3, axial, lateral): the first stage's map, the true one and the mask."""
-        grid, team = self.stack.grid, self.team
-        maps = torch.empty(indices.size, 3, grid.axial_pixels, grid.map_pixels)
+    def _first_stage(self, phantoms: WaveDataset, indices: np.ndarray, maps: Tensor) -> None:
+        """Fill (item, 3, axial, lateral) with the first stage's map, the true one and the mask."""
+        team = self.team
         items = _loader(phantoms, indices.reshape(-1, 1), team, team.workers)
         with (
             progress_bar(len(maps), self.shown, "first-stage maps") as advance,
@@ -131,7 +134,6 @@ class DenoiserTask:
                 images[0] = torch.from_numpy(self.stack.first_stage(item["movie"][0].numpy()))
                 images[1], images[2] = item["modulus"][0] / REFERENCE_KPA, item["mask"][0]
                 advance(1)
-        return maps
 
 
 class _Maps(Dataset[Batch]):
@@ -165,6 +167,11 @@ def _share(items: int, batch: int, team: Team) -> tuple[np.ndarray, int]:
 def _loader(
     items: Dataset[Batch], batches: np.ndarray, team: Team, workers: int
 ) -> DataLoader[Any]:
+    # Workers start anew each epoch, which only a fork does quickly.
     return DataLoader(
-        items, batch_sampler=batches.tolist(), num_workers=workers, pin_memory=team.machine.gpu
+        items,
+        batch_sampler=batches.tolist(),
+        num_workers=workers,
+        pin_memory=team.machine.gpu,
+        multiprocessing_context="fork" if workers else None,
     )

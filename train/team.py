@@ -1,6 +1,7 @@
 """The processes of a run, and how they find each other."""
 
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,10 +17,22 @@ from lightning.fabric.plugins.environments import (
     TorchElasticEnvironment,
 )
 from lightning.pytorch.strategies import DDPStrategy
+from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 
 from shearsim.base import InputError, RunError, ShearsimError
 from shearsim.datasets.launchers import slurm_place, usable_cores
 from shearsim.train.devices import Machine, use_cpu
+
+
+class _SlurmStep(SLURMEnvironment):
+    """Lightning checks the job's variables, which need not be those of the step."""
+
+    @staticmethod
+    def _validate_srun_variables() -> None:
+        pass
+
+    def validate_settings(self, num_devices: int, num_nodes: int) -> None:
+        pass
 
 
 class Team(NamedTuple):
@@ -88,9 +101,8 @@ class Team(NamedTuple):
         found = [caught] * self.size
         if self.size > 1:
             dist.all_gather_object(found, caught)
-        for error in found:
-            if error:
-                raise caught or error
+        if first := next(filter(None, found), None):
+            raise caught or first
 
 
 def launch(work: Callable[[Team], None], machine: Machine, batch: int) -> None:
@@ -103,8 +115,13 @@ def launch(work: Callable[[Team], None], machine: Machine, batch: int) -> None:
     if "LOCAL_WORLD_SIZE" in os.environ:
         environment, on_node = TorchElasticEnvironment(), int(os.environ["LOCAL_WORLD_SIZE"])
     elif (tasks := slurm_place().size) > 1:
-        environment = SLURMEnvironment(auto_requeue=False)
-        on_node = tasks // int(os.environ["SLURM_STEP_NUM_NODES"])
+        spread = re.fullmatch(r"(\d+)(\(x\d+\))?", os.environ["SLURM_STEP_TASKS_PER_NODE"])
+        if not spread:
+            raise InputError("the nodes have unequal numbers of tasks; use --ntasks-per-node")
+        environment, on_node = _SlurmStep(auto_requeue=False), int(spread[1])
+        # A node's name in Slurm need not be one that resolves.
+        nodes = "127.0.0.1" if on_node == tasks else os.environ["SLURM_STEP_NODELIST"]
+        os.environ.setdefault("MASTER_ADDR", SLURMEnvironment.resolve_root_node_address(nodes))
     else:
         on_node = machine.processes or max(n for n in range(1, (gpus or 1) + 1) if batch % n == 0)
     size = max(environment.world_size(), on_node)
@@ -121,9 +138,13 @@ def launch(work: Callable[[Team], None], machine: Machine, batch: int) -> None:
         return
     errors = torch.multiprocessing.get_context("spawn").SimpleQueue()
     with tempfile.TemporaryDirectory() as folder:
+        arguments = work, machine, size, folder, errors
+        processes = torch.multiprocessing.spawn(_spawned, arguments, size, join=False)
         try:
-            torch.multiprocessing.spawn(_spawned, (work, machine, size, folder, errors), size)
-        except torch.multiprocessing.ProcessExitedException as error:
+            while not processes.join(grace_period=30):
+                pass
+        except (ProcessExitedException, ProcessRaisedException) as error:
+            # When one process fails, the others may be seen first, losing their connection.
             raise (RunError(str(error)) if errors.empty() else errors.get()) from None
 
 
@@ -131,7 +152,7 @@ def _spawned(
     rank: int, work: Callable[[Team], None], machine: Machine, size: int, folder: str, errors: Any
 ) -> None:
     place = {"RANK": rank, "LOCAL_RANK": rank, "GROUP_RANK": 0, "WORLD_SIZE": size}
-    os.environ.update({name: str(value) for name, value in place.items()}, GLOO_SOCKET_IFNAME="lo")
+    os.environ.update({name: str(value) for name, value in place.items()})
     try:
         _join(work, Team(machine, TorchElasticEnvironment(), size), f"file://{folder}/meeting")
     except (ShearsimError, OSError) as error:
@@ -145,6 +166,10 @@ def _join(work: Callable[[Team], None], team: Team, address: str) -> None:
     else:
         use_cpu(team.cores)
     if team.size > 1:
+        # Or else Lightning chooses the number of threads again.
+        os.environ.setdefault("OMP_NUM_THREADS", str(min(torch.get_num_threads(), team.cores)))
+        if team.on_node == team.size:
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         backend = "nccl" if team.machine.gpu else "gloo"
         dist.init_process_group(backend, address, world_size=team.size, rank=team.rank)
     work(team)

@@ -4,32 +4,38 @@ import sys
 from pathlib import Path
 
 from shearsim.datasets.generate import generate
+from shearsim.datasets.launchers import usable_cores
 from shearsim.datasets.recipe import load_recipe
 from shearsim.report import write_results
 from shearsim.train.evaluation import evaluate
 from shearsim.train.settings import load_settings
 from shearsim.train.stages import fit
 
-# The paper's phantoms, with larger inclusions, seen by two pushes on a coarser grid.
+# Plain stiff inclusions, seen by two of the paper's pushes on a coarser grid.
 RECIPE = load_recipe(
     "paper",
-    count=400,
-    phantom={"diameter_mm": (5, 9)},
+    count=500,
+    phantom={"diameter_mm": (4, 8), "inclusion_kpa": (40, 100), "background_kpa": (15, 30)},
     push={"count": 2},
     tracking={
-        "frames": 28,
+        "frames": 22,
         "frame_rate_khz": 4,
-        "top_mm": 12,
+        "top_mm": 14,
         "axial_pixels": 24,
-        "axial_step_mm": 0.65,
+        "axial_step_mm": 0.5,
     },
-    solver={"accuracy": 0.05},
+    solver={"accuracy": 0.02},
 )
-_SHORT = {"schedule": "cosine", "learning_rate": 4e-3, "batch": 8, "frozen_statistics": 0.8}
+_SHORT = {
+    "optimizer": "muon",
+    "schedule": "cosine",
+    "learning_rate": 4e-3,
+    "frozen_statistics": 0.5,
+}
 SETTINGS = load_settings(
     flips=True,
     reconstruction={"width": 4, "epochs": 10, **_SHORT},
-    denoiser={"width": 8, "epochs": 16, "epochs_per_draw": 8, **_SHORT},
+    denoiser={"width": 8, "epochs": 20, "epochs_per_draw": 10, **_SHORT},
 )
 
 
@@ -39,7 +45,8 @@ def demo(folder: Path) -> None:
     print(f"1 of 3: simulating {RECIPE.count} phantoms into {store}", file=sys.stderr)
     generate(RECIPE, store)
     print(f"2 of 3: training both stages into {run}", file=sys.stderr)
-    fit(store, run, SETTINGS, processes=1)
+    # Layers this small keep only one thread busy.
+    fit(store, run, SETTINGS, device="cpu", processes=min(usable_cores(), 2))
     print("3 of 3: scoring the test split", file=sys.stderr)
     evaluation = evaluate(run, store)
     print(evaluation)

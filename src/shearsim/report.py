@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from shearsim.files import write_atomically
 from shearsim.train.evaluation import Case, Evaluation
@@ -103,6 +103,10 @@ def _curves(evaluation: Evaluation) -> Figure:
             axes.plot([row["epoch"] for row in rows], losses, ".-", label=split)
         axes.set(title=title, xlabel="epoch", ylabel=label, yscale="log")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.yaxis.set(
+            major_locator=LogLocator(subs=(1, 2, 3, 5, 7)), minor_formatter=NullFormatter()
+        )
+        axes.yaxis.set_major_formatter("{x:g}")
         axes.legend()
     return figure
 

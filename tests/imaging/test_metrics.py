@@ -93,11 +93,11 @@ def test_mask_scores_agree_with_scipy_and_scikit_image(seed):
     )
 
 
-def test_a_missed_lesion_is_infinitely_far_and_two_empty_masks_have_no_score():
+def test_a_missed_lesion_is_infinitely_far_and_no_inclusion_gives_no_score():
     empty = np.zeros((4, 4))
     missed = mask_scores(empty, np.eye(4), (1, 1))
     assert (missed["iou"], missed["hausdorff_px"], missed["assd_px"]) == (0, np.inf, np.inf)
-    assert np.isnan(list(mask_scores(empty, empty, (1, 1)).values())).all()
+    assert np.isnan(list(mask_scores(np.eye(4), empty, (1, 1)).values())).all()
     with pytest.raises(InputError, match="one shape"):
         mask_scores(empty, np.eye(5), (1, 1))
 

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 from importlib import resources
 
@@ -8,11 +9,11 @@ TEMPLATE = resources.files("shearsim.slurm") / "train.sbatch"
 
 
 def test_the_training_template_shares_a_run_between_its_tasks(slurm, undisturbed, tiny, tmp_path):
-    # This cluster has no GPU to ask for.
+    # This cluster has no GPU to ask for. Lightning would refuse tasks that are not counted by node.
     lines = TEMPLATE.read_text().splitlines(keepends=True)
     script, log, run = tmp_path / "train.sbatch", tmp_path / "log", tmp_path / "my run"
-    script.write_text("".join(line for line in lines if not line.startswith("#SBATCH --gpus")))
-    site = "--ntasks-per-node=2", "--cpus-per-task=1", "--mem=4G", f"--output={log}"
+    script.write_text("".join(line for line in lines if not re.match("#SBATCH .*-per-node", line)))
+    site = "--ntasks=2", "--cpus-per-task=1", "--mem=4G", f"--output={log}"
     job = undisturbed, run, "--settings", tiny, "--epochs", 1, "--device", "cpu"
     subprocess.run(["sbatch", *site, script, *map(str, job)], check=True, capture_output=True)
     wait_for(lambda: not slurm("squeue", "-h"), 200)

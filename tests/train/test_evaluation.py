@@ -38,7 +38,7 @@ def test_the_csv_has_each_phantoms_scores_and_the_json_their_means(results, trai
     maps = load_model(trained).predict(test.displacement_noisy)
     for row, *images in zip(rows, maps.modulus, test.modulus, test["mask"], strict=True):
         for name, value in map_scores(*images).items():
-            assert float(row[name]) == pytest.approx(value, rel=1e-3)
+            assert float(row[name]) == pytest.approx(value, rel=1e-3, nan_ok=True)
     mean = np.mean([float(row["psnr_db"]) for row in rows])
     assert summary["means"]["denoised"]["psnr_db"] == pytest.approx(mean)
     assert (summary["snr_db"], summary["in_training_bins"], summary["published"]) == (5, 0, {})
@@ -67,7 +67,7 @@ def test_phantoms_in_the_training_bins_are_counted(trained, undisturbed, recipe_
     assert found.scores.phantoms["in_training_bins"].tolist() == [1, 0, 0]
     assert "1 of 3 phantoms lie in bins that the run was trained on" in str(found)
     assert found.scores.left_out("denoised")["mae_inclusion_kpa"] == 1
-    assert "no inclusion" in str(found)
+    assert "of 1 phantoms with no inclusion were given a lesion" in str(found)
 
 
 def test_no_infinite_score_enters_a_mean():

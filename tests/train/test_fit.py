@@ -1,12 +1,15 @@
 import csv
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -160,6 +163,35 @@ def test_two_processes_take_the_steps_of_one(undisturbed, tiny, tmp_path):
         fit(undisturbed, two, tiny, processes=3, **options)
 
 
+def test_sigterm_to_one_of_two_processes_stops_both_at_a_checkpoint(undisturbed, tiny, tmp_path):
+    flags = "--settings", tiny, "--device", "cpu", "--processes", 2, "--epochs", 99
+    process = start("train", undisturbed, tmp_path, *flags)
+    wait_for((tmp_path / "curves.csv").exists)
+    ranks = psutil.Process(process.pid).children()
+    # Between epochs the signal has its usual effect, so it is sent while it is being caught.
+    last = max((rank for rank in ranks if "spawn_main" in str(rank.cmdline())), key=lambda p: p.pid)
+
+    def catching():
+        last.suspend()
+        caught = re.search(r"SigCgt:\s*(\w+)", Path(f"/proc/{last.pid}/status").read_text())[1]
+        if found := int(caught, 16) >> (signal.SIGTERM - 1) & 1:
+            last.terminate()
+        last.resume()
+        return found
+
+    wait_for(catching)
+    assert process.communicate(timeout=90)[1].endswith("the same command resumes the run\n")
+    assert Run.open(tmp_path).read_checkpoint("reconstruction")[1].epochs
+
+
+def test_a_damaged_sample_in_a_loader_worker_is_named_plainly(copy, tiny, tmp_path):
+    for shard in (copy / "displacement").glob("c.*"):
+        for share in np.arange(0.01, 0.99, 0.02):
+            flip_bit(shard, share)
+    with pytest.raises(StoreError, match=r"^sample \d+ [^\n]*$"):
+        fit(copy, tmp_path / "run", tiny, workers=1, **QUIET)
+
+
 def test_an_error_in_two_processes_is_one_line(again, undisturbed, tiny):
     flags = "--settings", tiny, "--device", "cpu", "--processes", 2, "--seed", 4
     done = run("train", undisturbed, again, *flags)
@@ -169,20 +201,10 @@ def test_an_error_in_two_processes_is_one_line(again, undisturbed, tiny):
 
 
 def test_training_and_evaluating_need_no_solver(undisturbed, tiny, tmp_path):
-    for name in (
-        "basix",
-        "dolfinx",
-        "ffcx",
-        "gmsh",
-        "mpi4py",
-        "numba",
-        "petsc4py",
-        "sksparse",
-        "ufl",
-    ):
-        (tmp_path / f"{name}.py").write_text(
-            f"open({str(tmp_path / 'used')!r}, 'a').write(__name__)"
-        )
+    for name in "basix", "dolfinx", "ffcx", "gmsh", "mpi4py", "numba", "petsc4py", "ufl":
+        (tmp_path / f"{name}.py").write_text("open('used', 'a').write(__name__); raise ImportError")
+    # SciPy looks for this one, and does without.
+    (tmp_path / "sksparse.py").write_text("raise ImportError")
     options = {"env": os.environ | {"PYTHONPATH": str(tmp_path)}, "cwd": tmp_path}
     flags = "--settings", tiny, "--epochs", 1, "--workers", 1
     trained = run("train", undisturbed, "run", *flags, **options)
@@ -232,6 +254,9 @@ def test_nan_stops_the_run_and_leaves_its_files_whole(
     with pytest.raises(RunError, match=f"^{where} became NaN .* epoch 3 of the {task.name}"):
         fit(undisturbed, again, tiny, **{task.name: {"epochs": 3}}, **QUIET)
     assert contents(again) | {"run.json": 0} == before | {"run.json": 0}
+    monkeypatch.undo()
+    fit(undisturbed, again, tiny, **{task.name: {"epochs": 3, "learning_rate": 1e-4}}, **QUIET)
+    assert Run.open(again).curves()[task.name][-1]["learning_rate"] == 1e-4
 
 
 def test_what_cannot_go_on_is_refused_and_changes_nothing(again, copy, paper, tiny, tmp_path):

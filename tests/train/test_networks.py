@@ -112,8 +112,10 @@ def test_the_first_stage_ignores_gain_and_offset(gain):
     torch.testing.assert_close(net(gain * (movie - 3)), net(movie))
 
 
-def denoiser_loss(net, first_stage, modulus, mask):
-    return sum(losses.compound_terms(net(first_stage), modulus, mask, 6.0, Loss()).values()).mean()
+def denoiser_loss(net, first_stage, modulus, mask, **weights):
+    return sum(
+        losses.compound_terms(net(first_stage), modulus, mask, 6.0, Loss(**weights)).values()
+    ).mean()
 
 
 @pytest.mark.parametrize("kind", ["region", "patch", "denoiser"])
@@ -173,7 +175,8 @@ def test_the_first_stage_overfits_a_few_regions(few):
 def test_the_denoiser_overfits_a_few_maps(few):
     (_, modulus, mask), net = few, Denoiser(4)
     rough = modulus + 0.05 * torch.randn_like(modulus)
-    overfit(net, lambda: denoiser_loss(net, rough, modulus, mask), 120)
+    # With the variation term, the loss is least for blurred edges, not for the truth.
+    overfit(net, lambda: denoiser_loss(net, rough, modulus, mask, variation=0), 120)
     output = net(rough)
     assert (output.modulus - modulus).abs().mean() < 0.3 * (rough - modulus).abs().mean()
     assert losses.overlap(output.mask.round(), mask).min() > 0.9
