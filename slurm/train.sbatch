@@ -14,6 +14,7 @@
 #   sbatch --nodes=2 --ntasks-per-node=4 --gpus-per-node=4 train.sbatch STORE RUN
 #
 # Submit it with shearsim on the PATH. A job that is requeued, or submitted again, resumes.
+# Its PyTorch must be a CUDA build: on a login node, set CONDA_OVERRIDE_CUDA for the first ./run.
 # Every task must see all its node's GPUs, so do not use --gpus-per-task.
 exec srun --kill-on-bad-exit=1 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \
     shearsim train --device gpu "$@"

@@ -6,6 +6,7 @@ from torch.nn import functional as F
 from benchmarks.plain import plain_forward
 from shearsim.train import WaveDataset, losses
 from shearsim.train.muon import Muon, orthogonalised
+from shearsim.train.networks.blocks import ModulusHead
 from shearsim.train.networks.denoiser import BasicBlock, Denoiser
 from shearsim.train.networks.reconstruction import Reconstruction
 from shearsim.train.networks.temporal import WINDOWS, ConvLSTM, FourierAttention, window_frames
@@ -112,6 +113,15 @@ def test_the_first_stage_ignores_gain_and_offset(gain):
     torch.testing.assert_close(net(gain * (movie - 3)), net(movie))
 
 
+def test_a_head_that_is_zero_everywhere_still_learns():
+    head = ModulusHead(2)
+    torch.nn.init.constant_(head.bias, -5)
+    output = head(torch.rand(1, 2, 4, 4))
+    losses.absolute_error(output, torch.eye(4)[None]).backward()
+    assert not output.any()
+    assert head.bias.grad == -0.25
+
+
 def denoiser_loss(net, first_stage, modulus, mask, **weights):
     return sum(
         losses.compound_terms(net(first_stage), modulus, mask, 6.0, Loss(**weights)).values()
@@ -173,13 +183,14 @@ def test_the_first_stage_overfits_a_few_regions(few):
 
 
 def test_the_denoiser_overfits_a_few_maps(few):
-    (_, modulus, mask), net = few, Denoiser(4)
+    (_, modulus, mask), net = few, Denoiser(8)
     rough = modulus + 0.05 * torch.randn_like(modulus)
     # With the variation term, the loss is least for blurred edges, not for the truth.
-    overfit(net, lambda: denoiser_loss(net, rough, modulus, mask, variation=0), 120)
+    overfit(net, lambda: denoiser_loss(net, rough, modulus, mask, variation=0), 200)
     output = net(rough)
     assert (output.modulus - modulus).abs().mean() < 0.3 * (rough - modulus).abs().mean()
     assert losses.overlap(output.mask.round(), mask).min() > 0.9
+    assert (output.foreground - modulus)[mask > 0].abs().mean() < 0.1 * modulus[mask > 0].mean()
 
 
 def test_muons_step_has_the_gradients_singular_vectors_and_even_values():

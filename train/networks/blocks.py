@@ -26,8 +26,9 @@ def store_channels_last(network: nn.Module) -> None:
 class ModulusHead(nn.Conv2d):
     """A convolution and a ReLU that give the modulus, in float32 at any precision.
 
-    bfloat16 would round a stiff inclusion to steps of 0.4 kPa. The output starts near a typical
-    background at every pixel, since a ReLU that starts at zero everywhere never learns.
+    bfloat16 would round a stiff inclusion to steps of 0.4 kPa. Gradients pass the ReLU as if it
+    were not there. Otherwise the foreground's map, which should be zero at most pixels, soon
+    becomes zero at all of them and never recovers.
     """
 
     def __init__(self, inputs: int) -> None:
@@ -39,7 +40,8 @@ class ModulusHead(nn.Conv2d):
 
     def forward(self, features: Tensor) -> Tensor:
         with torch.autocast(features.device.type, enabled=False):
-            return super().forward(features.to(self.weight.dtype))[:, 0].relu()
+            linear = super().forward(features.to(self.weight.dtype))[:, 0]
+        return linear - linear.detach().clamp(max=0)
 
 
 class SqueezeExcite(nn.Module):
