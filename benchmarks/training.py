@@ -2,6 +2,7 @@
 
 import itertools
 import multiprocessing
+import os
 import resource
 import statistics
 import sys
@@ -85,8 +86,9 @@ def loader(store: str) -> None:
 def commands() -> None:
     with tempfile.TemporaryDirectory() as folder:
         store, run = Path(folder) / "phantoms.zarr", Path(folder) / "run"
+        cold = os.environ | {"XDG_CACHE_HOME": folder}
         timed = {
-            "`demo`": cost(*SHEARSIM, "demo", folder),
+            "`demo`, the first time on a machine": cost(*SHEARSIM, "demo", folder, env=cold),
             "`evaluate` of its run": cost(*SHEARSIM, "evaluate", run, store),
         }
     rows = [[name, f"{spent.seconds:.0f}"] for name, spent in timed.items()]
