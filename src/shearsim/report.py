@@ -113,5 +113,5 @@ def _curves(evaluation: Evaluation) -> Figure:
 
 def _png(figure: Figure) -> str:
     file = io.BytesIO()
-    figure.savefig(file, format="png", dpi=130)
+    figure.savefig(file, format="png", dpi=130, bbox_inches="tight")
     return base64.b64encode(file.getbuffer()).decode()
