@@ -127,7 +127,10 @@ def test_a_run_that_is_made_longer_equals_a_long_one(trained, undisturbed, tiny,
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
 def test_a_killed_command_resumes(trained, undisturbed, tiny, tmp_path, how):
-    process = start("train", undisturbed, tmp_path, "--settings", tiny, "--device", "cpu")
+    # Sums depend on the number of threads, and Dask's clusters change these variables.
+    threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(torch.get_num_threads()))
+    flags = "--settings", tiny, "--device", "cpu"
+    process = start("train", undisturbed, tmp_path, *flags, env=os.environ | threads)
     wait_for((tmp_path / "reconstruction.checkpoint").exists)
     process.send_signal(signal.SIGSTOP)
     with pytest.raises(RunError, match="another process is training"):
