@@ -14,6 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, ndimage
 
 from shearsim.base import Count, InputError, Model, Positive
+from shearsim.imaging.movies import FADE, check_axes, even_step, fading, vertex
 
 
 class TimeOfFlight(Model):
@@ -55,16 +56,15 @@ class TimeOfFlight(Model):
         self, displacement: np.ndarray, time_ms: np.ndarray, lateral_mm: np.ndarray
     ) -> np.ndarray:
         """(..., axial, lateral): when the wave reaches each line, up to a constant for each row."""
-        movie, step_ms = np.asarray(displacement, np.float32), _step(time_ms, "time_ms")
-        _check(movie, np.asarray(time_ms), np.asarray(lateral_mm))
+        movie, step_ms = np.asarray(displacement, np.float32), even_step(time_ms, "time_ms")
+        check_axes(movie, time_ms, lateral_mm)
         movie = ndimage.uniform_filter1d(movie, self.rows, axis=-2)
         velocity = np.moveaxis(np.diff(movie, axis=-3), -3, -1)
-        # A record that ends in mid-motion would show the same edge on every line, so its last
-        # tenth fades out. A wave that has not passed by then cannot be timed.
-        left = np.arange(velocity.shape[-1], 0, -1) / (0.1 * velocity.shape[-1])
+        # A wave that has not passed before the record fades out cannot be timed.
+        left = np.arange(velocity.shape[-1], 0, -1) / (FADE * velocity.shape[-1])
         smooth = ndimage.gaussian_filter1d(velocity, 1 / (np.pi * self.high_khz * step_ms), axis=-1)
         timed = (left[np.abs(smooth).argmax(axis=-1)] > 1.5) & smooth.any(axis=-1)
-        velocity *= np.sin(np.pi / 2 * np.minimum(left, 1)) ** 2
+        velocity *= fading(velocity.shape[-1])
         length = 2 * fft.next_fast_len(velocity.shape[-1], real=True)
         khz = fft.rfftfreq(length, step_ms)
         band = khz / np.hypot(khz, self.low_khz) * np.exp(-((khz / self.high_khz) ** 2) / 2)
@@ -114,11 +114,7 @@ def _peak(spectra: np.ndarray, finer: int = 4) -> np.ndarray:
     """In frames, where each band-limited trace is greatest. NaN for a flat one."""
     traces = fft.irfft(spectra, 2 * finer * (spectra.shape[-1] - 1))
     top = traces.argmax(axis=-1, keepdims=True)
-    before, at, after = (
-        np.take_along_axis(traces, (top + i) % traces.shape[-1], -1) for i in (-1, 0, 1)
-    )
-    with np.errstate(invalid="ignore", divide="ignore"):
-        return (top + (before - after) / (2 * (before - 2 * at + after)))[..., 0] / finer
+    return (top[..., 0] + vertex(traces, top)) / finer
 
 
 def _slopes(arrivals: np.ndarray, lateral_mm: np.ndarray, lines: int) -> np.ndarray:
@@ -132,21 +128,3 @@ def _slopes(arrivals: np.ndarray, lateral_mm: np.ndarray, lines: int) -> np.ndar
 
 def _inverse(slowness: np.ndarray) -> np.ndarray:
     return 1 / np.where(slowness > 0, slowness, np.nan)
-
-
-def _step(axis: np.ndarray, name: str) -> float:
-    steps = np.diff(np.asarray(axis, float))
-    if not len(steps) or not steps[0] or not np.allclose(steps, steps.mean(), rtol=1e-3, atol=0):
-        raise InputError(f"{name} must have two or more evenly spaced values")
-    return float(steps.mean())
-
-
-def _check(movie: np.ndarray, time_ms: np.ndarray, lateral_mm: np.ndarray) -> None:
-    _step(lateral_mm, "lateral_mm")
-    if movie.ndim < 3 or movie.shape[-3::2] != (len(time_ms), len(lateral_mm)):
-        wanted = f"(..., {len(time_ms)}, axial, {len(lateral_mm)})"
-        raise InputError(f"displacement has shape {movie.shape}, but its axes say {wanted}")
-    if time_ms[1] < time_ms[0]:
-        raise InputError("time_ms must rise")
-    if lateral_mm.min() < 0 < lateral_mm.max():
-        raise InputError("lateral_mm has lines on both sides of the push; pass one side at a time")

@@ -1,0 +1,41 @@
+"""What the estimators share. Displacement is (..., time, axial, lateral)."""
+
+import numpy as np
+
+from shearsim.base import InputError
+
+# The share of a record over which it fades out.
+FADE = 0.1
+
+
+def even_step(axis: np.ndarray, name: str) -> float:
+    steps = np.diff(np.asarray(axis, float))
+    if not len(steps) or not steps[0] or not np.allclose(steps, steps.mean(), rtol=1e-3, atol=0):
+        raise InputError(f"{name} must have two or more evenly spaced values")
+    return float(steps.mean())
+
+
+def check_axes(movie: np.ndarray, time_ms: np.ndarray, lateral_mm: np.ndarray) -> None:
+    even_step(lateral_mm, "lateral_mm")
+    if movie.ndim < 3 or movie.shape[-3::2] != (len(time_ms), len(lateral_mm)):
+        wanted = f"(..., {len(time_ms)}, axial, {len(lateral_mm)})"
+        raise InputError(f"displacement has shape {movie.shape}, but its axes say {wanted}")
+    if time_ms[1] < time_ms[0]:
+        raise InputError("time_ms must rise")
+    if np.min(lateral_mm) < 0 < np.max(lateral_mm):
+        raise InputError("lateral_mm has lines on both sides of the push; pass one side at a time")
+
+
+def fading(frames: int) -> np.ndarray:
+    """A record that ends in mid-motion would show the same edge on every line, so it fades out."""
+    left = np.arange(frames, 0, -1) / (FADE * frames)
+    return (np.sin(np.pi / 2 * np.minimum(left, 1)) ** 2).astype(np.float32)
+
+
+def vertex(values: np.ndarray, top: np.ndarray) -> np.ndarray:
+    """How far from `top` a parabola through it and its neighbours peaks. NaN if they are flat."""
+    before, at, after = (
+        np.take_along_axis(values, (top + i) % values.shape[-1], -1)[..., 0] for i in (-1, 0, 1)
+    )
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return (before - after) / (2 * (before - 2 * at + after))
