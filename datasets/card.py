@@ -33,6 +33,7 @@ def finish(folder: Folder) -> bool:
 def training_statistics(store: Store) -> dict[str, dict[str, float]] | None:
     """Of each array over the training split, from the records; None if a sample is not in."""
     moments: dict[str, list[list[float]]] = {name: [] for name in store.fields}
+    labelled = store.labelled
     for shard in reversed(store.shards):
         done = read_record(store, shard).done
         for index in store.samples(shard):
@@ -40,7 +41,8 @@ def training_statistics(store: Store) -> dict[str, dict[str, float]] | None:
                 return None
             if store.columns["split"][index] == SPLITS.index("train"):
                 for name, rows in moments.items():
-                    rows.append(done[index]["moments"][name])
+                    if labelled[index] or name not in ("modulus", "mask"):
+                        rows.append(done[index]["moments"][name])
     return {name: _pooled(*np.array(rows).T) for name, rows in moments.items() if rows}
 
 
@@ -70,7 +72,19 @@ def markdown_table(header: list[str], rows: list[list[Any]]) -> str:
 
 def _card(store: Store, statistics: dict[str, dict[str, float]]) -> str:
     recipe, source = store.recipe, store.attrs["phantoms"]["source"]
-    if source == "table with splits":
+    title = "Simulated shear waves in bi-level phantoms"
+    nature = f"""The tissue is linear, elastic and two-dimensional (plane strain), solved by \
+finite elements to a
+relative L2 error of {100 * recipe.solver.accuracy:g} %. The noise is white and Gaussian, at \
+{recipe.noise.snr_db:g} dB. There is no viscosity
+and no speckle, so these are not ultrasound measurements."""
+    if store.imported:
+        title, held_out = "Imported shear waves", "No two splits share a `group`."
+        nature = (
+            f"The movies are a user's own, resampled to the recipe's grid; {store.labelled.sum()} "
+            "have labels. The parameters are those of the circle nearest to each mask."
+        )
+    elif source == "table with splits":
         held_out = "The table named the splits."
     elif recipe.split.by == "index":
         held_out = "The splits go by index, and hold no values out."
@@ -81,17 +95,15 @@ def _card(store: Store, statistics: dict[str, dict[str, float]]) -> str:
         [f"`{name}`", " × ".join(map(str, (store.count, *shape))), *SPECS[name].attrs.values()]
         for name, shape in store.fields.items()
     ]
-    ranges = [[f"`{n}`", store.columns[n].min(), store.columns[n].max()] for n in PARAMETERS]
+    known = {name: store.columns[name][store.labelled] for name in PARAMETERS}
+    ranges = [[f"`{n}`", values.min(), values.max()] for n, values in known.items() if len(values)]
     training = [[f"`{name}`", *values.values()] for name, values in statistics.items()]
     versions = ", ".join(f"{name} {number}" for name, number in store.attrs["versions"].items())
-    return f"""# Simulated shear waves in bi-level phantoms
+    return f"""# {title}
 
 {store.count} samples: {split_counts(store)}. {held_out}
 
-The tissue is linear, elastic and two-dimensional (plane strain), solved by finite elements to a
-relative L2 error of {100 * recipe.solver.accuracy:g} %. The noise is white and Gaussian, at \
-{recipe.noise.snr_db:g} dB. There is no viscosity
-and no speckle, so these are not ultrasound measurements.
+{nature}
 
 ## Arrays
 

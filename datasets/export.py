@@ -30,6 +30,8 @@ def export(store: Location, output: Path, sample: int, push: int, noisy: bool) -
     if suffix == ".vtkhdf":
         if noisy:
             raise InputError("noisy: noise lies on the tracked grid, and not in the whole field")
+        if "group" in data:
+            raise InputError(f"{store} is imported, so it has no whole field; use .mat or .h5")
         require_solver()
         from shearsim.simulate.field import whole_field
 

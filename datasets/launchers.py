@@ -1,12 +1,26 @@
 """This process's place among those that mpirun or srun started, and the cores that it may use."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, NamedTuple
 
 _MPI_PLACES = (("PMI_RANK", "PMI_SIZE"), ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"))
 _PREFIXES = ("PMI_", "PMIX_", "OMPI_", "PRTE_", "HYDI_", "HYDRA_", "MPI_LOCAL", "SLURM_")
+
+
+@contextmanager
+def failing_together(
+    gather: Callable[[Any], list[Any]], errors: tuple[type[Exception], ...]
+) -> Iterator[None]:
+    """Wait for every process, and raise any one's error in all, as they would else hang."""
+    caught = None
+    try:
+        yield
+    except errors as error:
+        caught = error
+    if first := next(filter(None, gather(caught)), None):
+        raise caught or first
 
 
 class Place(NamedTuple):
@@ -18,17 +32,8 @@ class Place(NamedTuple):
     def gather[T](self, value: T) -> list[T]:
         return self.world.allgather(value) if self.world else [value]
 
-    @contextmanager
-    def failing_together(self) -> Iterator[None]:
-        """Raise any rank's error in all of them, as the others would wait for it for ever."""
-        caught = None
-        try:
-            yield
-        except Exception as error:
-            caught = error
-        for found in self.gather(caught):
-            if found:
-                raise caught or found
+    def failing_together(self) -> AbstractContextManager[None]:
+        return failing_together(self.gather, (Exception,))
 
     def among_those_with(self, job: object) -> "Place":
         """The place among the ranks that were given the same job."""

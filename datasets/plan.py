@@ -18,6 +18,7 @@ from shearsim.datasets.sampling import Columns, draw, phantom_at
 from shearsim.datasets.shards import read_record
 from shearsim.datasets.store import (
     FORMAT_VERSION,
+    IMPORTED,
     LOCK,
     Folder,
     Location,
@@ -88,19 +89,10 @@ class Plan:
 
     def store(self) -> Store:
         """The store as `create` would leave it. Raises `StoreError` if the place is taken."""
-        recipe = self.recipe.model_dump(mode="json", exclude={"count"})
         old = self.folder.attributes()
         count = max(self.count, old["count"] if old else 0)
         columns = self._columns(count)
-        attrs = {
-            "format_version": FORMAT_VERSION,
-            "shearsim_id": digest([recipe, self.seed]),
-            "recipe": recipe,
-            "seed": self.seed,
-            "count": count,
-            "phantoms": {"source": self._source, "checksum": columns_checksum(columns, count)},
-            "versions": _versions(),
-        }
+        attrs = new_attributes(self.recipe, self.seed, columns, self._source)
         if old is None:
             store = Store(self.folder, attrs, self.recipe, columns)
             _check_vacant(store)
@@ -120,7 +112,9 @@ class Plan:
         theirs = _flat(Recipe(**old["recipe"]).model_dump(mode="json", exclude={"count"}))
         ours = _flat(self.recipe.model_dump(mode="json", exclude={"count"}))
         changed = [f"{k} is {theirs[k]} there, not {v}" for k, v in ours.items() if theirs[k] != v]
-        if changed:
+        if old["phantoms"]["source"] == IMPORTED:
+            fault = "by import"
+        elif changed:
             fault = f"from another recipe ({'; '.join(changed):.300})"
         elif old["seed"] != self.seed:
             fault = f"with seed {old['seed']}, not {self.seed}"
@@ -132,6 +126,19 @@ class Plan:
         else:
             return
         raise StoreError(f"{self.folder.url} was made {fault}. It is untouched; use another path")
+
+
+def new_attributes(recipe: Recipe, seed: int, columns: Columns, source: str) -> dict[str, Any]:
+    fields, count = recipe.model_dump(mode="json", exclude={"count"}), len(columns["split"])
+    return {
+        "format_version": FORMAT_VERSION,
+        "shearsim_id": digest([fields, seed]),
+        "recipe": fields,
+        "seed": seed,
+        "count": count,
+        "phantoms": {"source": source, "checksum": columns_checksum(columns, count)},
+        "versions": _versions(),
+    }
 
 
 def _check_vacant(store: Store) -> None:

@@ -33,6 +33,7 @@ SPECS = {
     "modulus": Spec(_MAP, "kPa", "Young's modulus", "float32"),
     "mask": Spec(_MAP, "1", "1 in the inclusion, 0 in the background", "uint8"),
     "split": Spec(("sample",), "1", "0 train, 1 validation, 2 test", "uint8"),
+    "group": Spec(("sample",), "1", "A digest of the patient's or phantom's name", "int64"),
     "x_mm": Spec(("sample",), "mm", "Lateral position of the inclusion's centre"),
     "z_mm": Spec(("sample",), "mm", "Depth of the inclusion's centre"),
     "diameter_mm": Spec(("sample",), "mm", "Diameter of the inclusion; 0 if there is none"),

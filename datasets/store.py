@@ -19,6 +19,7 @@ from shearsim.datasets.sampling import Columns
 from shearsim.datasets.shear_waves import field_shapes
 
 FORMAT_VERSION = 1
+IMPORTED = "imported"
 _ATTRIBUTES = (
     "shearsim_id",
     "recipe",
@@ -109,7 +110,8 @@ class Store:
             raise StoreError(f"{folder.url} {fault}")
         try:
             group = zarr.open_group(folder.zarr_store(), mode="r", zarr_format=3)
-            columns = {name: np.asarray(group[name]) for name in (*PARAMETERS, "split")}
+            names = *PARAMETERS, "split", *["group"] * (attrs["phantoms"]["source"] == IMPORTED)
+            columns = {name: np.asarray(group[name]) for name in names}
             sound = columns_checksum(columns, attrs["count"]) == attrs["phantoms"]["checksum"]
         except (ValueError, KeyError, TypeError, IndexError):
             sound = False
@@ -124,6 +126,15 @@ class Store:
     @property
     def seed(self) -> int:
         return self.attrs["seed"]
+
+    @property
+    def imported(self) -> bool:
+        return self.attrs["phantoms"]["source"] == IMPORTED
+
+    @property
+    def labelled(self) -> np.ndarray:
+        """(sample,). Only an imported sample can lack its labels."""
+        return np.isfinite(self.columns["background_kpa"])
 
     @functools.cached_property
     def fields(self) -> dict[str, tuple[int, ...]]:
@@ -155,5 +166,6 @@ def attributes_checksum(attrs: dict[str, Any]) -> str:
 
 
 def columns_checksum(columns: Columns, count: int) -> int:
-    rows = np.column_stack([columns[name][:count] for name in (*PARAMETERS, "split")])
+    names = *PARAMETERS, "split", *["group"] * ("group" in columns)
+    rows = np.column_stack([columns[name][:count] for name in names])
     return google_crc32c.value(rows.astype("<f8").tobytes())

@@ -51,8 +51,11 @@ def verify(location: Location, *, mark: bool = False, progress: bool = False) ->
 
     report.status = survey(store, look, progress)
     _check_splits(store, report)
-    _check_speeds(ratios, report)
-    if report.status.damaged:
+    if not store.imported:
+        _check_speeds(ratios, report)
+    if report.status.damaged and store.imported:
+        report.notes.append("Import the scans again, into a new folder.")
+    elif report.status.damaged:
         verb = "makes them again" if mark else "makes them again, after verify --mark"
         report.notes.append(f"generate {verb}. If one comes back the same, check the recipe.")
     return report
@@ -67,6 +70,8 @@ def _check_sample(
     store: Store, index: int, sample: Encoded, axes: dict[str, np.ndarray]
 ) -> tuple[str | None, float | None]:
     """Its first fault, and its measured wave speed over the labelled one."""
+    if store.imported:  # Its checksums are sound, and it has no physics of ours to keep to.
+        return None, None
     recipe, phantom = store.recipe, phantom_at(store.columns, index)
     fields = {name: decoded(store, name, chunk) for name, chunk in sample.chunks.items()}
     for name, values in fields.items():

@@ -1,17 +1,29 @@
 """Files that many processes share, and that any of them may be killed while writing."""
 
+import csv
 import errno
 import fcntl
+import io
 import os
+import tempfile
 import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 PARTIAL = ".partial"
 # File locks belong to a whole process, so they do not keep its threads apart.
 _threads = threading.RLock()
+
+
+def csv_text(rows: list[dict[str, Any]]) -> str:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
 
 
 def write_atomically(path: Path, *pieces: bytes | memoryview) -> None:
@@ -28,6 +40,18 @@ def write_atomically(path: Path, *pieces: bytes | memoryview) -> None:
         if isinstance(error, OSError):
             error.filename = str(path)
         raise
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """An empty folder that replaces `path` if the block succeeds. Its parent is scratch space."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(PARTIAL, f"{path.name}.", path.parent) as scratch:
+        (new := Path(scratch, "new")).mkdir()
+        yield new
+        if path.exists():
+            path.rename(Path(scratch, "old"))
+        new.rename(path)
 
 
 @contextmanager

@@ -1,0 +1,113 @@
+"""The numeric arrays in a user's file. Nothing in it is executed, and no other file is opened."""
+
+import functools
+import math
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+import scipy.io
+
+from shearsim.base import InputError
+from shearsim.simulate.experiment import MAX_TRACKED_VALUES
+
+SUFFIXES = (".npy", ".npz", ".mat", ".h5", ".hdf5")
+_NOT_NUMBERS = ("cell", "char", "function", "object", "opaque", "sparse", "struct")
+_DAMAGE = (OSError, ValueError, EOFError, IndexError, TypeError, zlib.error, zipfile.BadZipFile)
+
+
+class Array(NamedTuple):
+    """Its axes are in the order in which the program that saved it shows them."""
+
+    shape: tuple[int, ...]
+    load: Callable[[], np.ndarray]
+    mapped: bool = False
+    """Whether loading it takes no memory."""
+
+    def read(self) -> np.ndarray:
+        if not self.mapped:
+            require_size(self.shape)
+        with _readable():
+            values = np.asarray(self.load())
+        if values.dtype.kind not in "biuf":
+            hint = "; IQ data must be tracked first" * (values.dtype.kind in "cV")
+            raise InputError(f"its values are {values.dtype}, and not real numbers{hint}")
+        return values
+
+
+def require_size(shape: tuple[int, ...]) -> None:
+    if (size := math.prod(shape)) > MAX_TRACKED_VALUES:
+        raise InputError(f"an array has {size:,} values; the limit is {MAX_TRACKED_VALUES:,}")
+
+
+def arrays_in(path: Path) -> dict[str, Array]:
+    """By name, none of them read yet. The one array of a .npy file is named ""."""
+    suffix = path.suffix.lower()
+    if not path.is_file():
+        raise InputError("there is no such file")
+    if suffix not in SUFFIXES:
+        raise InputError(f"its name must end in {', '.join(SUFFIXES)}")
+    with _readable():
+        if suffix == ".npy":
+            values = np.lib.format.open_memmap(path, "r")
+            return {"": Array(values.shape, lambda: values, mapped=True)}
+        if suffix == ".npz":
+            return _zipped(path)
+        if suffix == ".mat" and not h5py.is_hdf5(path):
+            return {
+                name: Array(shape, functools.partial(_from_mat, path, name))
+                for name, shape, kind in scipy.io.whosmat(path)
+                if kind not in _NOT_NUMBERS
+            }
+        return _hdf5(path)
+
+
+@contextmanager
+def _readable() -> Iterator[None]:
+    try:
+        yield
+    except (*_DAMAGE, scipy.io.matlab.MatReadError) as error:
+        raise InputError(f"it cannot be read: {error}") from None
+
+
+def _from_mat(path: Path, name: str) -> np.ndarray:
+    return scipy.io.loadmat(path, variable_names=[name])[name]
+
+
+def _zipped(path: Path) -> dict[str, Array]:
+    def load(name: str) -> np.ndarray:
+        with np.load(path) as file:
+            return file[name]
+
+    found = {}
+    with zipfile.ZipFile(path) as archive:
+        for name in archive.namelist():
+            with archive.open(name) as member:
+                np.lib.format.read_magic(member)
+                shape = np.lib.format.read_array_header_1_0(member)[0]
+            found[name.removesuffix(".npy")] = Array(shape, functools.partial(load, name))
+    return found
+
+
+def _hdf5(path: Path) -> dict[str, Array]:
+    """MATLAB's v7.3 files hold each array with its axes reversed."""
+
+    def load(name: str, order: int) -> np.ndarray:
+        with h5py.File(path) as file:
+            return np.transpose(file[name][()], range(file[name].ndim)[::order])
+
+    def visit(name: str, node: Any) -> None:
+        own = isinstance(node, h5py.Dataset) and not (node.external or node.is_virtual)
+        if own and node.shape is not None and not name.startswith("#"):
+            order = -1 if "MATLAB_class" in node.attrs or path.suffix.lower() == ".mat" else 1
+            found[name] = Array(node.shape[::order], functools.partial(load, name, order))
+
+    found: dict[str, Array] = {}
+    with h5py.File(path) as file:
+        file.visititems(visit)
+    return found

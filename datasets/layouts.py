@@ -1,0 +1,96 @@
+"""Finding the movie in a user's file, with whatever the file says about it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shearsim.base import InputError, named, suggestion
+from shearsim.datasets.acquisition import Acquisition
+from shearsim.datasets.arrays import Array
+
+
+class Layout(NamedTuple):
+    """The names of a movie (axial, lateral, time) and of those three axes."""
+
+    movie: str
+    axial: str
+    lateral: str
+    time: str
+    mm: float
+    """Millimetres in its unit of length."""
+    ms: float
+    known: dict[str, Any]
+
+
+_ARFI = {"unit": "um", "push_x_mm": 0}
+LAYOUTS = {
+    "shearsim": Layout("arfidata_pushes", "axial", "lat", "t", 1, 1000, _ARFI),
+    "Duke": Layout("arfidata", "axial", "lat", "t", 1, 1000, _ARFI),
+    "QIBA": Layout("arfidata", "axial", "lat", "T", 10, 1, _ARFI),
+    "Mayo": Layout("Uz", "z", "x", "t", 1000, 1000, {}),
+}
+
+
+class Found(NamedTuple):
+    movie: Array
+    acquisition: Acquisition
+    """The user's keys, and then the layout's."""
+    coordinates: dict[str, np.ndarray]
+    """Of those axes that the file gives, in mm or ms."""
+
+
+def find_movie(arrays: dict[str, Array], given: Acquisition) -> Found:
+    wanted = given.variable and _variable(arrays, given.variable)
+    for layout in LAYOUTS.values():
+        if set(layout[:4]) <= set(arrays) and wanted in (None, layout.movie):
+            return _in_layout(arrays, layout, given)
+    movies = [wanted] if wanted else [n for n, array in arrays.items() if len(array.shape) >= 3]
+    if not movies:
+        raise InputError(f"it holds no array of three or more axes; {_contents(arrays)}")
+    if len(movies) > 1:
+        raise InputError(f"give the movie's name, as --set variable=…; {_contents(arrays)}")
+    return Found(arrays[movies[0]], given, {})
+
+
+def _variable(arrays: dict[str, Array], name: str) -> str:
+    if "" in arrays:
+        return ""
+    name = name.strip("/")
+    same = [name] if name in arrays else [n for n in arrays if n.lower() == name.lower()]
+    if len(same) != 1:
+        raise InputError(f"variable: it has no one array {name}; {suggestion(name, arrays)}")
+    return same[0]
+
+
+def _contents(arrays: dict[str, Array]) -> str:
+    return f"it has {', '.join(f'{n} {a.shape}'.strip() for n, a in arrays.items()) or 'none':.400}"
+
+
+def _in_layout(arrays: dict[str, Array], layout: Layout, given: Acquisition) -> Found:
+    def vector(name: str) -> np.ndarray:
+        with named(f"{name}: "):
+            values = arrays[name].read().astype(float).reshape(-1)
+            if not values.size or not np.isfinite(values).all():
+                raise InputError("it is empty, or holds NaN or infinity")
+        return values
+
+    axial, lateral, time = map(vector, layout[1:4])
+    # Duke's meshes count depth downwards from zero as negative.
+    axial = -axial if (axial <= 0).all() else axial
+    coordinates = {"axial": axial * layout.mm, "lateral": lateral * layout.mm}
+    coordinates["time"] = time * layout.ms
+    movie, known = arrays[layout.movie], dict(layout.known)
+    axes = ["axial", "lateral", "time"]
+    if layout is LAYOUTS["shearsim"] and len(movie.shape) == 4:
+        axes.append("push")
+        if "tracked_x_mm" in arrays and movie.shape[3] > 1:
+            known["spacing_mm"] = np.diff(vector("tracked_x_mm")[:: len(lateral)])[0]
+    if given.offset_mm is not None:
+        known.pop("push_x_mm", None)
+    if "numrefs" in arrays and time.min() >= 0 and given.push_ms is None:
+        before = int(vector("numrefs")[0])
+        if not 0 <= before < len(time):
+            raise InputError(f"numrefs: {before} is outside 0..{len(time) - 1}")
+        rate = given.frame_rate_khz
+        known["push_ms"] = before / rate if rate else coordinates["time"][before]
+    return Found(movie, given.over(axes=axes, **known), coordinates)

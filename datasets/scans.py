@@ -1,0 +1,95 @@
+"""The list of a user's scans: their files, labels, groups and splits."""
+
+import hashlib
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from shearsim.base import InputError
+from shearsim.datasets.arrays import SUFFIXES
+from shearsim.datasets.labels import Labels
+from shearsim.datasets.splits import SPLITS, Split, deal, split_code
+from shearsim.datasets.spreadsheets import Sheet
+
+_FILES, _NUMBERS = ("mask", "modulus"), ("inclusion_kpa", "background_kpa")
+_GROUPS = "group", "patient", "phantom"
+
+
+class Scan(NamedTuple):
+    files: list[Path]
+    labels: Labels = Labels()
+    group: str = ""
+    split: int | None = None
+    where: str = ""
+    """For messages."""
+
+
+def read_scans(source: Path) -> list[Scan]:
+    """From a CSV table, one file, or a folder's files in the order of their names."""
+    if not source.exists():
+        raise InputError(f"{source} does not exist")
+    if source.suffix.lower() in SUFFIXES:
+        return [Scan([source])]
+    if source.is_dir():
+        files = (p for p in source.iterdir() if p.suffix.lower() in SUFFIXES and p.name[0] != ".")
+        if not (scans := [Scan([path]) for path in sorted(files)]):
+            raise InputError(f"{source} has no file that ends in {', '.join(SUFFIXES)}")
+        return scans
+    optional = *_FILES, *_NUMBERS, *_GROUPS, "split"
+    sheet = Sheet(source, required=("movie",), optional=optional, numeric=_NUMBERS)
+    groups = [name for name in _GROUPS if name in sheet.names]
+    others = [name for name in sheet.names if name and name not in ("movie", *optional)]
+    # A column that is passed over might be the patient's, who would then lie in several splits.
+    if len(groups) > 1 or (others and not groups):
+        raise InputError(
+            f"{source.name} has the columns {', '.join(groups or others)}; call the one that keeps "
+            "scans together group, and give no other. Without groups, remove them"
+        )
+    return [_scan(sheet, index, groups, source.parent) for index in range(len(sheet.rows))]
+
+
+def _scan(sheet: Sheet, index: int, groups: list[str], folder: Path) -> Scan:
+    def path(text: str) -> Path:
+        return folder / text.strip().replace("\\", "/")
+
+    with sheet.row(index) as cells:
+        for name in "movie", *groups:
+            if not cells[name]:
+                raise InputError(f"{name}: the cell is empty")
+        files = {name: path(cells[name]) for name in _FILES if cells.get(name)}
+        numbers = {name: sheet.number(name, cells[name]) for name in _NUMBERS if cells.get(name)}
+        return Scan(
+            list(map(path, cells["movie"].split(" + "))),
+            Labels(**files, **numbers),
+            " ".join(cells[groups[0]].casefold().split()) if groups else "",
+            split_code(cells["split"]) if cells.get("split") else None,
+            sheet.where(index),
+        )
+
+
+def code_of(content: bytes | np.ndarray) -> int:
+    """A number that stands for a name or a movie, and that a double holds exactly."""
+    return int.from_bytes(hashlib.sha256(content).digest()[:6])
+
+
+def splits_by_group(scans: list[Scan], groups: list[int], movies: list[int]) -> np.ndarray:
+    """For each sample, given its scan and the codes of its group and its movie.
+
+    Groups are dealt in the order of their first rows, those with labels first. The first three
+    go to train, validation and test.
+    """
+    chosen: dict[int, int] = {}
+    for scan, group in zip(scans, groups, strict=True):
+        if scan.split is not None and chosen.setdefault(group, scan.split) != scan.split:
+            raise InputError(f"split: the group {scan.group} is given two splits{scan.where}")
+    labelled = [g for scan, g in zip(scans, groups, strict=True) if scan.labels != Labels()]
+    free = [group for group in dict.fromkeys(labelled + groups) if group not in chosen]
+    empty = [code for code in range(len(SPLITS)) if code not in chosen.values()]
+    turns = [*empty, *deal(Split().samples, np.arange(len(free))).tolist()]
+    chosen |= dict(zip(free, turns, strict=False))
+    owners: dict[int, int] = {}
+    for scan, group, movie in zip(scans, groups, movies, strict=True):
+        if owners.setdefault(movie, group) != group:
+            raise InputError(f"{scan.files[0]} repeats another group's movie{scan.where}")
+    return np.array([chosen[group] for group in groups], np.uint8)
