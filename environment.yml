@@ -46,3 +46,8 @@ dependencies:
   - flask-cors
   - ruff=0.16
   - mypy=1.20
+  # conda-forge's onnxruntime would hold PyTorch back.
+  - pip:
+      - onnx==1.24.*
+      - onnxscript==0.7.*
+      - onnxruntime==1.32.*

@@ -1,33 +1,52 @@
-"""Time of flight as a modulus map on a store's label grid, to stand beside the networks."""
+"""Classical speed estimators as modulus maps on a recipe's label grid."""
+
+from collections.abc import Callable
 
 import numpy as np
 from scipy import ndimage
 
 from shearsim.datasets.recipe import Recipe
+from shearsim.imaging.phase_velocity import LPVI
 from shearsim.imaging.time_of_flight import TimeOfFlight
 from shearsim.train.grid import Grid
 
-# These were chosen on the validation split of `paper`, at 11 dB.
+# These, and the defaults of LPVI, were chosen on validation splits of `paper`, at 11 dB.
 _AVERAGE_MM = 3.1
 _HIGH_KHZ = 1.5
+_FIT_MM = 2.1
 _MEDIAN_MM = 1.0
 
 
 def time_of_flight_map(movies: np.ndarray, recipe: Recipe) -> np.ndarray:
-    """(axial, map_lateral) in kPa, from (push, time, axial, lateral). NaN if nothing is timed.
+    """(axial, map_lateral) in kPa, from (push, time, axial, lateral). NaN if nothing is timed."""
+    tracking = recipe.tracking
+    rows = _odd(_AVERAGE_MM / tracking.axial_step_mm)
+    smooth = ndimage.uniform_filter1d(movies, rows, axis=-2)
+    lines = min(max(_odd(_FIT_MM / tracking.lateral_step_mm), 3), tracking.lateral_pixels)
+    method = TimeOfFlight(high_khz=_HIGH_KHZ, lines=lines)
+    axes = tracking.time_ms, tracking.lateral_mm
+    return _map(lambda chosen: method.speed_map(smooth[..., chosen, :], *axes), recipe)
 
-    The pushes merge as slowness, in which timing errors are symmetric.
-    """
-    grid, tracking, material = Grid.of(recipe), recipe.tracking, recipe.material
-    rows = _odd(_AVERAGE_MM / grid.axial_step_mm)
-    # Averaged rows differ little from their neighbours, so only some are timed.
-    step = _odd(rows / 6)
-    chosen = np.arange(step // 2, grid.axial_pixels + step // 2, step).clip(
-        max=grid.axial_pixels - 1
-    )
-    smooth = ndimage.uniform_filter1d(movies, rows, axis=-2)[..., chosen, :]
-    method = TimeOfFlight(high_khz=_HIGH_KHZ, lines=min(3, grid.lateral_pixels))
-    speed = method.speed_map(smooth, tracking.time_ms, tracking.lateral_mm)
+
+def lpvi_map(movies: np.ndarray, recipe: Recipe) -> np.ndarray:
+    """Likewise, by local phase velocity. A low frame rate lowers the frequencies."""
+    tracking, usual = recipe.tracking, LPVI()
+    lower = min(0.35 * tracking.frame_rate_khz / usual.high_khz, 1)
+    method = LPVI(low_khz=lower * usual.low_khz, high_khz=lower * usual.high_khz)
+    axes = tracking.time_ms, tracking.axial_mm, tracking.lateral_mm
+    return _map(lambda chosen: method.speed_map(movies, *axes, chosen), recipe)
+
+
+CLASSICAL = {"time_of_flight": time_of_flight_map, "lpvi": lpvi_map}
+
+
+def _map(speed_at: Callable[[np.ndarray], np.ndarray], recipe: Recipe) -> np.ndarray:
+    """The pushes merge as slowness, in which timing errors are symmetric."""
+    grid, material = Grid.of(recipe), recipe.material
+    # Both methods average over depth, so neighbouring rows differ little and only some are timed.
+    step = _odd(_odd(_AVERAGE_MM / grid.axial_step_mm) / 6)
+    chosen = np.arange(step // 2, grid.axial_pixels + step // 2, step)
+    speed = speed_at(chosen.clip(max=grid.axial_pixels - 1))
     slowness = 1 / speed.repeat(step, axis=-2)[:, : grid.axial_pixels]
     timed = np.isfinite(slowness)
     if not timed.any():

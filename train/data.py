@@ -19,7 +19,7 @@ from shearsim.datasets.store import Folder, Location, Store
 from shearsim.datasets.streams import stream
 from shearsim.train.grid import Grid, cut_patch
 from shearsim.train.networks.reconstruction import PATCH_CENTRE
-from shearsim.train.settings import noise_level
+from shearsim.train.settings import Levels, noise_levels
 
 # Items are shuffled within blocks of phantoms, each of which is then read only once.
 _BLOCK_SAMPLES = 64
@@ -29,9 +29,14 @@ _UNITS = ("phantom", "region", "patch")
 type Unit = Literal["phantom", "region", "patch"]
 
 
-def open_complete(location: Location | Store, options: dict[str, Any] | None = None) -> Store:
-    if isinstance(location, Store):
-        return location
+def open_complete(
+    stores: Location | Sequence[Location | Store], options: dict[str, Any] | None = None
+) -> list[Store]:
+    locations = [stores] if isinstance(stores, str | os.PathLike) else stores
+    return [one if isinstance(one, Store) else _open(one, options) for one in locations]
+
+
+def _open(location: Location, options: dict[str, Any] | None) -> Store:
     store = Store.open(location, options)
     found = survey(store, lambda shard: shard_status(store, shard, quick=True), progress=False)
     if not found.complete:
@@ -53,7 +58,8 @@ class WaveDataset(Dataset[dict[str, Tensor]]):
     index alone, whatever the loader's workers.
 
     `samples_per_epoch` is the most phantoms that a store gives an epoch. A larger store takes
-    several epochs to go round, and a smaller one is in every epoch whole.
+    several epochs to go round, and a smaller one is in every epoch whole. With a pair as `snr_db`,
+    each phantom draws its own level. Imported samples that have no labels are left out.
     """
 
     def __init__(
@@ -62,28 +68,30 @@ class WaveDataset(Dataset[dict[str, Tensor]]):
         split: str = "train",
         unit: Unit = "region",
         *,
-        snr_db: float | str | None = None,
+        snr_db: float | str | tuple[float, float] | None = None,
         seed: int = 0,
         samples_per_epoch: int | None = None,
         flips: bool = False,
         fixed: bool = False,
         storage_options: dict[str, Any] | None = None,
     ) -> None:
-        locations = [stores] if isinstance(stores, str | os.PathLike) else stores
         if unit not in _UNITS:
             raise InputError(f"unit: {unit!r} is not a unit; {suggestion(unit, _UNITS)}")
         if samples_per_epoch is not None and samples_per_epoch < 1:
             raise InputError(f"samples_per_epoch: {samples_per_epoch} is not positive")
-        self.stores = [open_complete(location, storage_options) for location in locations]
+        self.stores = open_complete(stores, storage_options)
         self.split, self.unit, self.seed = SPLITS[split_code(split)], unit, seed
-        self.snr_db, self.training = noise_level(snr_db), self.split == "train" and not fixed
+        self.snr_db, self.training = noise_levels(snr_db), self.split == "train" and not fixed
         self.flips = flips and self.training
         self.samples = [
-            np.flatnonzero(s.columns["split"] == split_code(split)) for s in self.stores
+            np.flatnonzero((s.columns["split"] == split_code(split)) & s.labelled)
+            for s in self.stores
         ]
         if not any(map(len, self.samples)):
             names = " and ".join(store.folder.url for store in self.stores)
-            raise StoreError(f"the {self.split} split of {names} is empty; generate more samples")
+            raise StoreError(
+                f"the {self.split} split of {names} is empty; it needs more labelled samples"
+            )
         for store in self.stores:
             with named(f"{store.folder.url}: "):
                 grid = Grid.of(store.recipe)
@@ -107,6 +115,10 @@ class WaveDataset(Dataset[dict[str, Tensor]]):
 
     def __len__(self) -> int:
         return sum(self._counts) * self._parts
+
+    def levels(self, number: int) -> Levels:
+        """The noise of one of the stores."""
+        return self.stores[number].recipe.noise.snr_db if self.snr_db is None else self.snr_db
 
     def phantoms(self) -> np.ndarray:
         """This epoch's phantoms in order, as rows of the store's number and the sample's index."""
@@ -151,7 +163,7 @@ class WaveDataset(Dataset[dict[str, Tensor]]):
         random = stream(self.seed, "items", epoch, block)
         return random.permutation(size) if self.training else np.arange(size)
 
-    def _read(self, number: int, index: int, epoch: int) -> tuple[np.ndarray, ...]:
+    def _store(self, number: int) -> Store:
         if self._process != os.getpid():
             # A remote file system's connections do not survive a fork.
             self._process = os.getpid()
@@ -159,13 +171,22 @@ class WaveDataset(Dataset[dict[str, Tensor]]):
                 dataclasses.replace(s, folder=Folder(s.folder.url, s.folder.options))
                 for s in self.stores
             ]
-        store = self.stores[number]
-        if self.snr_db == "clean":
+        return self.stores[number]
+
+    def _noise(self, number: int, index: int, epoch: int) -> tuple[Any, int]:
+        """A phantom's level and draw."""
+        level = self.levels(number)
+        if isinstance(level, tuple):
+            level = stream(self.seed, "level", epoch, number, index).uniform(*level)
+        draw = stream(self.seed, "draw", epoch).integers(1, 2**62) if self.training else 0
+        return level, int(draw)
+
+    def _read(self, number: int, index: int, epoch: int) -> tuple[np.ndarray, ...]:
+        store, (snr_db, draw) = self._store(number), self._noise(number, index, epoch)
+        if snr_db == "clean":
             movies = read_field(store, "displacement", index)
         else:
-            snr_db = store.recipe.noise.snr_db if self.snr_db is None else self.snr_db
-            draw = stream(self.seed, "draw", epoch).integers(1, 2**62) if self.training else 0
-            movies = read_noisy(store, index, snr_db, int(draw))
+            movies = read_noisy(store, index, snr_db, draw)
         return movies, read_field(store, "modulus", index), read_field(store, "mask", index)
 
     def _cut(

@@ -1,26 +1,28 @@
-"""Scoring a run on one split of a store, with time of flight beside it."""
+"""Scoring a method on one split of a store, with time of flight beside it."""
 
-import os
+import functools
+import time
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from shearsim.base import RunError, named
-from shearsim.datasets.launchers import usable_cores
 from shearsim.datasets.progress import progress_bar
 from shearsim.datasets.recipe import PARAMETERS
 from shearsim.datasets.store import Location, Store
 from shearsim.imaging.metrics import map_scores, mask_scores
-from shearsim.train.baseline import time_of_flight_map
 from shearsim.train.bins import in_training_bins
 from shearsim.train.data import WaveDataset
-from shearsim.train.devices import Machine, use_cpu
+from shearsim.train.methods import Method, MethodLike
 from shearsim.train.published import CAVEAT, published
 from shearsim.train.run import Run
-from shearsim.train.scores import METHODS, SCORES, Scores, Table
-from shearsim.train.settings import STAGES, Level
-from shearsim.train.stack import Maps, Stack
+from shearsim.train.scores import SCORES, Scores, Table, label
+from shearsim.train.settings import Level, level_text, noise_level
+from shearsim.train.validity import Estimate, fault
+
+_BESIDE = Method("time_of_flight")
 
 
 class Case(NamedTuple):
@@ -29,28 +31,45 @@ class Case(NamedTuple):
     row: int
     truth: np.ndarray
     true_mask: np.ndarray
-    time_of_flight: np.ndarray
-    maps: Maps
+    outputs: dict[str, Estimate]
 
 
 @dataclass(frozen=True)
 class Evaluation:
     """Printing it gives the table of means."""
 
-    run: Run
+    method: Method
     store: Store
     split: str
     snr_db: Level
     scores: Scores
-    curves: dict[str, list[dict[str, float]]]
+    seconds: float
+    """The method's median time for a phantom."""
     cases: dict[str, Case]
-    """The best, median and worst phantoms, by the denoised map's MAE."""
+    """The best, median and worst phantoms, by the final map's MAE."""
+
+    @property
+    def run(self) -> Run | None:
+        return self.method.run
+
+    @property
+    def final(self) -> str:
+        """The name of the method's final map among the scores."""
+        return list(self.scores.values)[-1]
+
+    @functools.cached_property
+    def curves(self) -> dict[str, list[dict[str, float]]]:
+        return self.run.curves() if self.run else {}
+
+    @property
+    def noise(self) -> str:
+        recorded = self.store.imported and self.snr_db in ("clean", self.store.recipe.noise.snr_db)
+        return "as recorded" if recorded else level_text(self.snr_db)
 
     @property
     def title(self) -> str:
-        level = "clean" if self.snr_db == "clean" else f"at {self.snr_db:g} dB"
-        count = len(self.scores.phantoms["sample"])
-        return f"{self.run.settings.model} on {count} {self.split} phantoms, {level}"
+        count, at = len(self.scores.phantoms["sample"]), "at " * self.noise.endswith("dB")
+        return f"{label(self.method.name)} on {count} {self.split} phantoms, {at}{self.noise}"
 
     @property
     def published(self) -> dict[str, float]:
@@ -60,53 +79,64 @@ class Evaluation:
     def table(self) -> Table:
         return self.scores.table({"published": self.published} if self.published else {})
 
+    def run_notes(self) -> list[str]:
+        """What holds at any noise level."""
+        if not (run := self.run):
+            return []
+        seen = self.scores.phantoms["in_training_bins"]
+        held = "groups" if self.store.imported else "bins"
+        notes = [f"{seen.sum()} of {len(seen)} phantoms lie in {held} that the run was trained on."]
+        for name, stage in run.settings.stages.items():
+            done = len(self.curves[name])
+            if done < stage.epochs and run.checkpoint_path(name).exists():
+                notes.append(f"The {name} has had only {done} of its {stage.epochs} epochs.")
+        return notes
+
     def notes(self) -> list[str]:
         """All that a reader of the means must be told."""
-        seen = self.scores.phantoms["in_training_bins"]
-        notes = [f"{seen.sum()} of {len(seen)} phantoms lie in bins that the run was trained on."]
-        if (plain := self.scores.phantoms["diameter_mm"] == 0).any():
+        notes, plain = self.run_notes(), self.scores.phantoms["diameter_mm"] == 0
+        if invalid := np.sum(self.scores.phantoms["valid"] == 0):
+            notes.append(f"predict would withhold {invalid} of the maps. They are in the means.")
+        if plain.any() and "iou" in self.scores.values[self.final]:
             false = self.scores.phantoms["lesion_found"][plain].sum()
             notes.append(
                 f"{false} of {plain.sum()} phantoms with no inclusion were given a lesion."
             )
-        for stage in STAGES:
-            done, wanted = len(self.curves[stage]), getattr(self.run.settings, stage).epochs
-            if done < wanted and self.run.checkpoint_path(stage).exists():
-                notes.append(f"The {stage} has had only {done} of its {wanted} epochs.")
-        for method in METHODS:
+        for method in self.scores.values:
             if counts := self.scores.left_out(method):
                 which = "; ".join(f"{SCORES[name][0]}: {n}" for name, n in counts.items())
                 notes.append(
-                    f"Infinite or undefined, and left out of the {METHODS[method]} means: {which}."
+                    f"Infinite or undefined, and left out of the {label(method)} means: {which}."
                 )
         return notes + [CAVEAT] * bool(self.published)
 
     def summary(self) -> dict[str, Any]:
         """For JSON."""
-        scores = self.scores
+        scores, methods = self.scores, self.scores.values
         return {
-            "model": self.run.settings.model,
+            "model": self.method.name,
             "split": self.split,
             "snr_db": self.snr_db,
             "phantoms": len(scores.phantoms["sample"]),
             "in_training_bins": int(scores.phantoms["in_training_bins"].sum()),
-            "means": {method: scores.means(method) for method in METHODS},
-            "left_out": {method: scores.left_out(method) for method in METHODS},
+            "invalid": int(np.sum(scores.phantoms["valid"] == 0)),
+            "means": {method: scores.means(method) for method in methods},
+            "left_out": {method: scores.left_out(method) for method in methods},
             "groups": {
-                label: {"phantoms": int(among.sum())} | {m: scores.means(m, among) for m in METHODS}
-                for label, among in scores.groups().items()
+                name: {"phantoms": int(among.sum())} | {m: scores.means(m, among) for m in methods}
+                for name, among in scores.groups().items()
             },
             "published": self.published,
             "notes": self.notes(),
         }
 
     def __str__(self) -> str:
-        tables = map(_aligned, (self.table(), self.scores.group_table("denoised")))
+        tables = map(_aligned, (self.table(), self.scores.group_table(self.final)))
         return "\n\n".join([self.title, *tables, "\n".join(self.notes())])
 
 
 def evaluate(
-    run: str | os.PathLike[str],
+    run: MethodLike,
     store: Location,
     *,
     split: str = "test",
@@ -114,55 +144,73 @@ def evaluate(
     device: str = "auto",
     progress: bool = True,
 ) -> Evaluation:
-    """Score a run's best weights, in float32. The noise is the store's own draw, at any level."""
-    opened, machine = Run.open(run), Machine(device=device)
-    items = WaveDataset(store, split, "phantom", snr_db=snr_db, fixed=True)
-    source, samples = items.stores[0], items.samples[0]
-    with named(f"{store}: "):
-        opened.grid.require(items.grid, f"the run in {run}")
-    stack = opened.load().to("cuda" if machine.gpu else "cpu")
-    use_cpu(usable_cores())
-    rows, found = [], []
-    with progress_bar(len(samples), progress, "phantoms") as advance:
-        for row in range(len(samples)):
-            rows.append(_score(case := _case(stack, items, row), stack))
-            found.append(case.maps.mask.any())
+    """Score a run's best weights in float32, or "compact", "time-of-flight" or "lpvi".
+
+    The noise is the store's own draw, at any level.
+    """
+    method = Method.open(run, device)
+    return score(method, phantoms_of(store, split, snr_db), progress, _BESIDE)
+
+
+def phantoms_of(store: Location, split: str, snr_db: float | str | None) -> WaveDataset:
+    return WaveDataset(store, split, "phantom", snr_db=noise_level(snr_db), fixed=True)
+
+
+def require_grid(method: Method, items: WaveDataset) -> None:
+    if method.run:
+        with named(f"{items.stores[0].folder.url}: "):
+            method.run.grid.require(items.grid, f"the run in {method.run.folder}")
+
+
+def score(
+    method: Method, items: WaveDataset, shown: bool, beside: Method | None = None
+) -> Evaluation:
+    require_grid(method, items)
+    store, samples = items.stores[0], items.samples[0]
+    pixel_mm = items.grid.axial_step_mm, items.grid.map_step_mm
+    seconds, found, valid = [], [], []
+
+    def look(row: int) -> Case:
+        movies, truth, mask = (tensor.numpy() for tensor in items[row].values())
+        started = time.perf_counter()
+        estimate = method.estimate(movies, store.recipe)
+        seconds.append(time.perf_counter() - started)
+        if method.run and not np.isfinite(estimate.modulus).all():
+            raise RunError(f"the networks give NaN or infinity for sample {samples[row]}")
+        found.append(estimate.mask is not None and estimate.mask.any())
+        valid.append(not fault(estimate, movies, items.grid, method.valid))
+        outputs = method.outputs(estimate)
+        if beside and beside != method:
+            outputs = beside.outputs(beside.estimate(movies, store.recipe)) | outputs
+        return Case(row, truth, mask > 0, outputs)
+
+    values: dict[str, dict[str, Any]] = defaultdict(lambda: defaultdict(list))
+    with progress_bar(len(samples), shown, "phantoms") as advance:
+        for case in map(look, range(len(samples))):
+            for name, output in case.outputs.items():
+                scored = map_scores(output.modulus, case.truth, case.true_mask)
+                if output.mask is not None:
+                    scored |= mask_scores(output.mask, case.true_mask, pixel_mm)
+                for key, value in scored.items():
+                    values[name][key].append(value)
             advance(1)
-    values = {
-        method: {name: np.array([row[method][name] for row in rows]) for name in rows[0][method]}
-        for method in METHODS
-    }
-    phantoms = {"sample": samples} | {name: source.columns[name][samples] for name in PARAMETERS}
+    values = {name: {k: np.array(v) for k, v in row.items()} for name, row in values.items()}
+    phantoms = _described(store, samples, method.run)
+    phantoms |= {"lesion_found": np.array(found, int), "valid": np.array(valid, int)}
+    ranked = list(values.values())[-1]["mae_kpa"].argsort().tolist()
+    places = {"best": 0, "median": len(ranked) // 2, "worst": -1}
+    cases = {name: look(ranked[place]) for name, place in places.items()}
+    level: Any = items.levels(0)
+    scores = Scores(phantoms, values)
+    return Evaluation(method, store, items.split, level, scores, float(np.median(seconds)), cases)
+
+
+def _described(store: Store, samples: np.ndarray, run: Run | None) -> dict[str, np.ndarray]:
+    phantoms = {"sample": samples} | {name: store.columns[name][samples] for name in PARAMETERS}
     ratio = phantoms["inclusion_kpa"] / phantoms["background_kpa"]
     phantoms["contrast"] = np.where(phantoms["diameter_mm"] > 0, np.maximum(ratio, 1 / ratio), 1)
-    seen = in_training_bins([record["bins"] for record in opened.stores], source)
-    phantoms["in_training_bins"] = seen[samples].astype(int)
-    phantoms["lesion_found"] = np.array(found, int)
-    ranked = values["denoised"]["mae_kpa"].argsort().tolist()
-    places = {"best": 0, "median": len(ranked) // 2, "worst": -1}
-    cases = {name: _case(stack, items, ranked[place]) for name, place in places.items()}
-    level = source.recipe.noise.snr_db if items.snr_db is None else items.snr_db
-    scores = Scores(phantoms, values)
-    return Evaluation(opened, source, items.split, level, scores, opened.curves(), cases)
-
-
-def _case(stack: Stack, items: WaveDataset, row: int) -> Case:
-    movies, truth, mask = (tensor.numpy() for tensor in items[row].values())
-    maps = stack.predict(movies)
-    if not np.isfinite(maps.modulus).all():
-        raise RunError(f"the networks give NaN or infinity for sample {items.samples[0][row]}")
-    return Case(row, truth, mask > 0, time_of_flight_map(movies, items.stores[0].recipe), maps)
-
-
-def _score(case: Case, stack: Stack) -> dict[str, dict[str, float]]:
-    images = case.time_of_flight, case.maps.first_stage, case.maps.modulus
-    scores = {
-        method: map_scores(image, case.truth, case.true_mask)
-        for method, image in zip(METHODS, images, strict=True)
-    }
-    pixel_mm = stack.grid.axial_step_mm, stack.grid.map_step_mm
-    scores["denoised"] |= mask_scores(case.maps.mask, case.true_mask, pixel_mm)
-    return scores
+    seen = in_training_bins([record["bins"] for record in run.lineage] if run else [], store)
+    return phantoms | {"in_training_bins": seen[samples].astype(int)}
 
 
 def _aligned(table: Table) -> str:

@@ -10,13 +10,15 @@ from pydantic import model_validator
 from shearsim.base import Count, InputError, Model, Number, Positive
 from shearsim.datasets.recipe import Recipe
 from shearsim.imaging.merging import merge_tiles
-from shearsim.simulate.experiment import pixel_centres
+from shearsim.simulate.experiment import Tracking, pixel_centres
 from shearsim.train.networks.reconstruction import LEAST_FRAMES, PATCH, PATCH_CENTRE
 
 # A hundred times the paper's region.
 MAX_REGION_VALUES = 20_000_000
 # The networks give moduli as multiples of this.
 REFERENCE_KPA = 100.0
+# The waves vary so slowly in depth that rows can be averaged over this much.
+_ROW_MM = 0.5
 
 
 class Grid(Model):
@@ -42,6 +44,19 @@ class Grid(Model):
             map_pixels=len(recipe.map_lateral_mm),
             map_step_mm=recipe.labels.lateral_step_mm,
             **recipe.tracking.model_dump(include=set(cls.model_fields)),
+        )
+
+    def recipe(self) -> Recipe:
+        """The paper's recipe on this grid, with the focus at the window's middle."""
+        depth_mm = self.axial_pixels * self.axial_step_mm
+        reach_mm = abs(self.offset_mm) + self._region_mm + abs(self.spacing_mm) * self.pushes
+        right = self.offset_mm >= 0 and self.spacing_mm >= 0
+        push = {"x_mm": 6.25 + reach_mm * (not right), "z_mm": 9.5 + depth_mm / 2}
+        return Recipe(
+            domain={"width_mm": 12.5 + reach_mm * (2 - right), "depth_mm": 19 + depth_mm},
+            push=push | {"count": self.pushes, "spacing_mm": self.spacing_mm},
+            tracking=self.model_dump(include=set(Tracking.model_fields)),
+            labels={"lateral_step_mm": self.map_step_mm},
         )
 
     @model_validator(mode="after")
@@ -72,6 +87,32 @@ class Grid(Model):
         """Each region's left edge, from the window's."""
         edges = self.spacing_mm * np.arange(self.pushes)
         return edges - edges.min()
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        """Of a phantom's movies."""
+        return self.pushes, self.frames, self.axial_pixels, self.lateral_pixels
+
+    @property
+    def lateral_mm(self) -> np.ndarray:
+        """Each tracked line, from its push."""
+        return pixel_centres(self.offset_mm, self.lateral_step_mm, self.lateral_pixels)
+
+    @property
+    def lines_mm(self) -> np.ndarray:
+        """(push, lateral): each tracked line, from the window's left edge."""
+        size = self.lateral_step_mm, self.lateral_pixels
+        return np.stack([pixel_centres(edge, *size) for edge in self._edges_mm])
+
+    @property
+    def pool(self) -> int:
+        """How many rows the small networks average into one. It divides their number."""
+        most = min(round(_ROW_MM / self.axial_step_mm), self.axial_pixels // 8)
+        return max(n for n in range(1, max(most, 1) + 1) if self.axial_pixels % n == 0)
+
+    @property
+    def rows(self) -> int:
+        return self.axial_pixels // self.pool
 
     @property
     def columns(self) -> int:
@@ -121,6 +162,6 @@ def cut_patch(region: np.ndarray, corner: tuple[int, int]) -> np.ndarray:
 
 @functools.lru_cache(maxsize=256)
 def _interpolation(grid: Grid, push: int) -> np.ndarray:
-    lines = pixel_centres(grid._edges_mm[push], grid.lateral_step_mm, grid.lateral_pixels)
+    lines = grid.lines_mm[push]
     columns = pixel_centres(grid.starts[push] * grid.map_step_mm, grid.map_step_mm, grid.columns)
     return np.array([np.interp(columns, lines, line) for line in np.eye(len(lines))], np.float32)

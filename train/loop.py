@@ -99,7 +99,7 @@ class _Fitting(lightning.LightningModule):
         self.task, self.run, self.team, self.progress, self.shown = task, run, team, progress, shown
         self.network = task.network.to(team.device).train()
         self.optimizer = (
-            Muon(self.network)
+            Muon(self.network, task.stage.weight_decay)
             if task.stage.optimizer == "muon"
             else torch.optim.Adam(self.network.parameters(), fused=True)
         )
@@ -158,6 +158,10 @@ class _Fitting(lightning.LightningModule):
             raise FloatingPointError("the loss")
         self.progress.loss_sum += total / self.team.size
         return loss
+
+    def on_before_optimizer_step(self, _: Any) -> None:
+        if limit := self.task.stage.gradient_limit:
+            torch.nn.utils.clip_grad_norm_(self.network.parameters(), limit, foreach=True)
 
     def on_train_batch_end(self, *_: Any) -> None:
         self.progress.step += 1

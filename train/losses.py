@@ -1,7 +1,9 @@
-"""The paper's losses (section 2.3). Images are (batch, axial, lateral); a loss is (batch,)."""
+"""Images are (batch, axial, lateral), and a loss is (batch,). Equation numbers are the paper's."""
 
 from torch import Tensor
+from torch.nn import functional as F
 
+from shearsim.train.networks.compact import Fields
 from shearsim.train.networks.denoiser import Denoised
 from shearsim.train.settings import Loss
 
@@ -55,4 +57,30 @@ def compound_terms(
         "correlation": weights.correlation * (1 - correlation(output.modulus, modulus)),
         "variation": weights.variation * total_variation(output.modulus, weights.variation_per),
         "overlap": weights.overlap * (1 - overlap(output.mask, mask)),
+    }
+
+
+def region_mean(values: Tensor, region: Tensor) -> Tensor:
+    """Zero for an empty region."""
+    return (values * region).sum(_IMAGE) / region.sum(_IMAGE).clamp(min=1)
+
+
+def background_level(modulus_kpa: Tensor, mask: Tensor) -> Tensor:
+    """The background's mean log modulus, or the whole image's if it is all inclusion."""
+    return region_mean(modulus_kpa.log(), (1 - mask).maximum(mask.amin(_IMAGE, keepdim=True)))
+
+
+def compact_terms(fields: Fields, modulus_kpa: Tensor, mask: Tensor) -> dict[str, Tensor]:
+    """Errors in the moduli are relative, and each region counts alike whatever its size.
+
+    The mask's cross-entropy is per length of outline. Its root is taken, so that outlines which
+    are already close keep improving beside those that can hardly be seen.
+    """
+    truth, outline = modulus_kpa.log(), mask.sum(_IMAGE).clamp(min=mask[0].numel() / 50).sqrt()
+    entropy = F.binary_cross_entropy_with_logits(fields.logit, mask, reduction="none").sum(_IMAGE)
+    return {
+        "outline": (entropy / outline + 0.05).sqrt(),
+        "inclusion": 8 * region_mean((fields.inclusion - truth).abs(), mask),
+        "background": 16 * region_mean((fields.background - truth).abs(), 1 - mask),
+        "scout": 2 * (fields.scouted - background_level(modulus_kpa, mask)).abs(),
     }

@@ -16,10 +16,10 @@ _STEP = 10 / 3
 class Muon(torch.optim.Adam):
     """Orthogonalised momentum for the convolutions' kernels, and Adam for all else."""
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: nn.Module, decay: float = 0) -> None:
         super().__init__(network.parameters(), betas=(0.9, 0.99), fused=True)
         layers = (m for m in network.modules() if isinstance(m, nn.Conv2d | nn.Conv3d))
-        self.layers = [layer for layer in layers if layer.out_channels > 1]
+        self.layers, self.decay = [layer for layer in layers if layer.out_channels > 1], decay
 
     def step(self, closure: Any = None) -> Any:
         loss = closure() if closure else None
@@ -34,7 +34,8 @@ class Muon(torch.optim.Adam):
                 update = orthogonalised(
                     ahead.reshape(layer.groups, len(weight) // layer.groups, -1)
                 )
-                weight.sub_(update.view(weight.shape), alpha=_STEP * self.param_groups[0]["lr"])
+                length = _STEP * self.param_groups[0]["lr"]
+                weight.mul_(1 - length * self.decay).sub_(update.view(weight.shape), alpha=length)
                 weight.grad = None
         super().step()
         return loss
@@ -43,8 +44,10 @@ class Muon(torch.optim.Adam):
 def orthogonalised(matrices: Tensor) -> Tensor:
     """(batch, rows, columns), with singular values brought near one by Newton-Schulz steps.
 
-    Kernels have far fewer rows than columns, so the steps work on the small Gram matrix.
+    Most kernels have far fewer rows than columns, so the steps work on the small Gram matrix.
     """
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalised(matrices.mT).mT.contiguous()
     x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
     gram, total = x @ x.mT, None
     for left in reversed(range(5)):

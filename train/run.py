@@ -3,8 +3,6 @@
 Tensors are kept as safetensors and all else as JSON, so loading a run cannot execute code.
 """
 
-import csv
-import io
 import json
 import os
 from dataclasses import asdict, dataclass, field
@@ -12,19 +10,24 @@ from pathlib import Path
 from typing import Any
 
 import google_crc32c
+import numpy as np
 import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from shearsim.base import InputError, RunError
-from shearsim.files import write_atomically
+from shearsim.datasets.recipe import Recipe
+from shearsim.files import csv_text, write_atomically
 from shearsim.train.grid import Grid
-from shearsim.train.settings import STAGES, Settings
-from shearsim.train.stack import Stack
+from shearsim.train.mapper import Mapper
+from shearsim.train.models import CompactModel, new_model
+from shearsim.train.settings import Settings, Valid
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION = "run.json"
+FAMILIARITY = "familiarity"
+SHIPPED = Path(__file__).parent / "shipped"
 
 type Tensors = dict[str, Tensor]
 
@@ -59,11 +62,19 @@ class Run:
     settings: Settings
     grid: Grid
     stores: list[dict[str, Any]]
-    """What it is trained on: each store's id, count, noise level and training bins."""
+    """What it is trained on: each store's id, count, noise and training bins.
+
+    From format 2, also its `recipe` and the limits of what is `valid`.
+    """
+    parent: dict[str, Any] | None = None
+    """If it is fine-tuned: the first weights' `checksum`, `stores`, `valid` and `seconds`."""
 
     @classmethod
-    def open(cls, location: str | os.PathLike[str]) -> "Run":
-        folder = Path(location)
+    def open(cls, location: str | os.PathLike[str] | None = None) -> "Run":
+        """A folder, or the name of a shipped model. By default, the shipped compact model."""
+        folder = SHIPPED / "compact" if location is None else Path(location)
+        if not (folder / DESCRIPTION).exists() and str(location).lower() in os.listdir(SHIPPED):
+            folder = SHIPPED / str(location).lower()
         if not (folder / DESCRIPTION).is_file():
             fault = (
                 f"is not a run: it has no {DESCRIPTION}" if folder.exists() else "does not exist"
@@ -71,22 +82,54 @@ class Run:
             raise RunError(f"{folder} {fault}")
         try:
             found = json.loads((folder / DESCRIPTION).read_bytes())
-            if (version := found["format_version"]) != FORMAT_VERSION:
+            if (version := found["format_version"]) not in (1, FORMAT_VERSION):
                 raise RunError(f"{folder} has format version {version}; upgrade shearsim")
             settings, grid = Settings(**found["settings"]), Grid(**found["grid"])
-            return cls(folder, settings, grid, found["stores"])
+            return cls(folder, settings, grid, found["stores"], found.get("parent"))
         except (ValueError, KeyError, TypeError) as error:
             raise RunError(f"{folder / DESCRIPTION} is damaged: {error}") from None
 
     def describe(self, versions: dict[str, str]) -> None:
         description = {
             "format_version": FORMAT_VERSION,
-            "settings": self.settings.model_dump(),
+            "settings": self.settings.in_use(),
             "grid": self.grid.model_dump(),
             "stores": self.stores,
+            "parent": self.parent,
             "versions": versions,
         }
         write_atomically(self.folder / DESCRIPTION, json.dumps(description, indent=1).encode())
+
+    @property
+    def shipped(self) -> bool:
+        return self.folder.parent == SHIPPED
+
+    @property
+    def recipe(self) -> Recipe:
+        """Of its first store. Users' movies are resampled to this."""
+        first = self.stores[0]
+        return Recipe(**first["recipe"]) if "recipe" in first else self.grid.recipe()
+
+    @property
+    def lineage(self) -> list[dict[str, Any]]:
+        """Its own stores, and those of the runs that it was fine-tuned from."""
+        return self.stores + (self.parent["stores"] if self.parent else [])
+
+    @property
+    def valid(self) -> Valid:
+        """The settings' limits, or else those that span all that it has learned from."""
+        sources = [*self.stores, self.parent] if self.parent else self.stores
+        limits = self.settings.valid.model_dump(exclude_none=True)
+        for name in Valid.model_fields:
+            if ends := [e for s in sources if (e := s.get("valid", {}).get(name)) is not None]:
+                span = np.min(ends), np.max(ends)
+                limits.setdefault(name, span[0] if name == "one_sided" else span)
+        return Valid(**limits)
+
+    def seconds(self) -> float:
+        """Of training, with that of the runs that it was fine-tuned from."""
+        own = sum(row["seconds"] for rows in self.curves().values() for row in rows)
+        return own + (self.parent["seconds"] if self.parent else 0)
 
     def weights_path(self, stage: str) -> Path:
         return self.folder / f"{stage}.safetensors"
@@ -100,6 +143,11 @@ class Run:
     def read_checkpoint(self, stage: str) -> tuple[Tensors, Progress]:
         path = self.checkpoint_path(stage)
         return _read(path) if path.exists() else ({}, Progress())
+
+    def read_progress(self, stage: str) -> Progress:
+        """Without its checkpoint, a stage's progress is known only up to its best epoch."""
+        paths = [p for p in (self.checkpoint_path(stage), self.weights_path(stage)) if p.exists()]
+        return _read(paths[0], tensors=False)[1] if paths else Progress()
 
     def write_checkpoint(self, stage: str, tensors: Tensors, progress: Progress) -> None:
         _write(self.checkpoint_path(stage), tensors, progress)
@@ -119,38 +167,32 @@ class Run:
             raise RunError(f"{path} does not hold the network that {DESCRIPTION} names") from None
         return progress
 
-    def load(self) -> Stack:
-        stack = Stack(self.settings, self.grid)
-        self.load_weights("reconstruction", stack.reconstruction)
-        fed_by = self.load_weights("denoiser", stack.denoiser).fed_by
-        if fed_by != checksum(stack.reconstruction.state_dict()):
-            raise RunError(
-                f"the denoiser in {self.folder} was fitted to other first-stage weights; "
-                "run train again to resume it"
-            )
-        return stack.eval()
+    def load(self) -> Mapper:
+        model, fed_by = new_model(self.settings.replace(valid=self.valid), self.grid), 0
+        for stage in self.settings.stages:
+            network = model.get_submodule(stage)
+            if self.load_weights(stage, network).fed_by != fed_by:
+                raise RunError(
+                    f"the {stage} in {self.folder} was fitted to other first-stage weights; "
+                    "run train again to resume it"
+                )
+            fed_by = checksum(network.state_dict())
+        # It is fitted last, so an unfinished run has none that belongs to its weights.
+        if isinstance(model, CompactModel) and self.read_progress(FAMILIARITY).fed_by == fed_by:
+            self.load_weights(FAMILIARITY, model.familiarity)
+        return model.eval()
 
     def curves(self) -> dict[str, list[dict[str, float]]]:
-        """Each stage's epochs. Without its checkpoint, only those up to its best one."""
-        found = {}
-        for stage in STAGES:
-            paths = [
-                p for p in (self.checkpoint_path(stage), self.weights_path(stage)) if p.exists()
-            ]
-            found[stage] = _read(paths[0], tensors=False)[1].epochs if paths else []
-        return found
+        """Each stage's epochs."""
+        return {stage: self.read_progress(stage).epochs for stage in self.settings.stages}
 
     def write_curves(self) -> None:
         rows = [{"stage": stage, **row} for stage, rows in self.curves().items() for row in rows]
-        text = io.StringIO()
-        writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
-        writer.writeheader()
-        writer.writerows(rows)
-        write_atomically(self.folder / "curves.csv", text.getvalue().encode())
+        write_atomically(self.folder / "curves.csv", csv_text(rows).encode())
 
 
-def load_model(run: str | os.PathLike[str]) -> Stack:
-    """A run's best weights, on the CPU. Its `predict` turns movies into maps."""
+def load_model(run: str | os.PathLike[str] | None = None) -> Mapper:
+    """A run's best weights, or the shipped model, on the CPU. Its `predict` gives maps."""
     return Run.open(run).load()
 
 

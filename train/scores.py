@@ -1,7 +1,5 @@
 """Scores per phantom, and their means."""
 
-import csv
-import io
 import itertools
 import math
 from dataclasses import dataclass
@@ -9,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from shearsim.files import csv_text
+
 # For each score: its label, and the decimals that it is shown with.
 SCORES = {
     "mae_inclusion_kpa": ("MAE, inclusion, kPa", 2),
-    "mae_background_kpa": ("MAE, background, kPa", 2),
+    "mae_background_kpa": ("MAE, background, kPa", 3),
     "mae_kpa": ("MAE, kPa", 2),
     "psnr_db": ("PSNR, dB", 2),
     "psnr_inclusion_db": ("PSNR, inclusion, dB", 2),
@@ -28,18 +28,22 @@ SCORES = {
     "assd_px": ("ASSD, pixels", 3),
     "assd_usual_mm": ("ASSD, usual, mm", 3),
 }
-METHODS = {"time_of_flight": "time of flight", "first_stage": "first stage", "denoised": "denoised"}
-_BY_GROUP = ("mae_inclusion_kpa", "mae_background_kpa", "psnr_db", "iou")
+_LABELS = {"lpvi": "LPVI", "neidhardt": "Neidhardt", "dswe-net": "DSWE-Net"}
+HEADLINES = ("mae_inclusion_kpa", "mae_background_kpa", "psnr_db", "iou")
 # Contrast is the stiffer of the two moduli over the softer.
 _GROUP_EDGES = {"contrast": (1, 1.25, 2, 4, math.inf), "diameter_mm": (0, 5, 8, math.inf)}
 
 type Table = list[list[str]]
 
 
+def label(method: str) -> str:
+    return _LABELS.get(method, method.replace("_", " "))
+
+
 @dataclass(frozen=True)
 class Scores:
     phantoms: dict[str, np.ndarray]
-    """`sample`, the parameters, `contrast`, `in_training_bins` and `lesion_found`."""
+    """`sample`, the parameters, `contrast`, `in_training_bins`, `lesion_found` and `valid`."""
     values: dict[str, dict[str, np.ndarray]]
     """For each method and each of its scores, a value a phantom."""
 
@@ -61,33 +65,34 @@ class Scores:
         for name, edges in _GROUP_EDGES.items():
             for low, high in itertools.pairwise(edges):
                 span = f"{low:g} to {high:g}" if high < math.inf else f"from {low:g}"
-                label = f"contrast {span}" if name == "contrast" else f"diameter {span} mm"
-                found[label] = has & (low <= self.phantoms[name]) & (self.phantoms[name] < high)
-        return {label: among for label, among in found.items() if among.any()}
+                group = f"contrast {span}" if name == "contrast" else f"diameter {span} mm"
+                found[group] = has & (low <= self.phantoms[name]) & (self.phantoms[name] < high)
+        return {group: among for group, among in found.items() if among.any()}
 
     def table(self, others: dict[str, dict[str, float]]) -> Table:
         """A row a score, and a column for each method and each of the `others`."""
-        means = {METHODS[method]: self.means(method) for method in self.values} | others
+        means = {label(method): self.means(method) for method in self.values} | others
         rows = [[SCORES[name][0], *(_shown(m, name) for m in means.values())] for name in SCORES]
         return [["", *means], *rows]
 
     def group_table(self, method: str) -> Table:
-        rows = [[METHODS[method], "phantoms", *(SCORES[name][0] for name in _BY_GROUP)]]
-        for label, among in self.groups().items():
+        rows = [[label(method), "phantoms", *(SCORES[name][0] for name in HEADLINES)]]
+        for group, among in self.groups().items():
             means = self.means(method, among)
-            rows.append([label, str(among.sum()), *(_shown(means, name) for name in _BY_GROUP)])
+            rows.append([group, str(among.sum()), *(_shown(means, name) for name in HEADLINES)])
         return rows
+
+    def rows(self, method: str) -> list[dict[str, Any]]:
+        """One for each phantom, with every score's name."""
+        own = {name: self.values[method].get(name) for name in SCORES}
+        blank = [""] * len(self.phantoms["sample"])
+        columns = {n: blank if v is None else v.tolist() for n, v in (self.phantoms | own).items()}
+        rows = zip(*columns.values(), strict=True)
+        return [{"method": method, **dict(zip(columns, row, strict=True))} for row in rows]
 
     def csv(self) -> str:
         """A row for each phantom and method."""
-        text = io.StringIO()
-        writer = csv.DictWriter(text, ["method", *self.phantoms, *SCORES])
-        writer.writeheader()
-        for method, scores in self.values.items():
-            columns = {name: values.tolist() for name, values in (self.phantoms | scores).items()}
-            for row in zip(*columns.values(), strict=True):
-                writer.writerow({"method": method, **dict(zip(columns, row, strict=True))})
-        return text.getvalue()
+        return csv_text([row for method in self.values for row in self.rows(method)])
 
 
 def _shown(means: Any, name: str) -> str:

@@ -1,16 +1,35 @@
-"""What a training run can be told. The defaults are the paper's."""
+"""What a training run can be told."""
 
 import math
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, StrictBool
+from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
-from shearsim.base import Count, Model, NotNegative, Number, Positive, merge, named, read_toml
+from shearsim.base import (
+    Count,
+    InputError,
+    Model,
+    NotNegative,
+    Number,
+    Positive,
+    merge,
+    named,
+    read_toml,
+)
 from shearsim.datasets.noise import Noise
+from shearsim.datasets.recipe import Range
 
-STAGES = ("reconstruction", "denoiser")
+# Each model's stages, in the order in which they are fitted. A stage has a table of its name.
+MODELS = {
+    "compact": ("compact",),
+    "paper": ("reconstruction", "denoiser"),
+    "paper-patch": ("reconstruction", "denoiser"),
+    "neidhardt": ("neidhardt",),
+    "dswe-net": ("dswe_net",),
+}
+_TABLES = {name: (*stages, *["loss"] * ("denoiser" in stages)) for name, stages in MODELS.items()}
 # Sixteen times the paper's first stage, and four times its second.
 MAX_WIDTH = 256
 
@@ -18,6 +37,7 @@ Share = Annotated[Number, Field(ge=0, le=1)]
 Width = Annotated[Count, Field(le=MAX_WIDTH)]
 Batch = Annotated[Count, Field(le=4096)]
 type Level = float | Literal["clean"] | None
+type Levels = Level | tuple[float, float]
 
 
 def noise_level(value: Any) -> Level:
@@ -28,15 +48,32 @@ def noise_level(value: Any) -> Level:
     return "clean" if clean else Noise(snr_db=value).snr_db
 
 
-def _level_field(value: Any) -> Level:
-    try:
+def noise_levels(value: Any) -> Levels:
+    """One level, or the lowest and highest of a range, as a pair or as text like 0..20."""
+    ends = value.split("..") if isinstance(value, str) and ".." in value else value
+    if not isinstance(ends, list | tuple):
         return noise_level(value)
+    levels = [Noise(snr_db=end).snr_db for end in ends]
+    if len(levels) != 2 or levels[0] > levels[1]:
+        raise InputError(f"snr_db: a range is the lowest level and the highest, not {value}")
+    return levels[0], levels[1]
+
+
+def level_text(levels: Levels) -> str:
+    if isinstance(levels, list | tuple):
+        return f"{levels[0]:g} to {levels[1]:g} dB"
+    return "clean" if levels == "clean" else f"{levels:g} dB"
+
+
+def _level_field(value: Any) -> Levels:
+    try:
+        return noise_levels(value)
     except ValueError as error:
         raise ValueError(str(error).removeprefix("snr_db: ")) from None
 
 
 class Stage(Model):
-    """How the first stage is sized and fitted."""
+    """How the paper's first stage is sized and fitted. Every other stage takes these keys too."""
 
     width: Width = 16
     """Channels at the finest level. The two coarser ones have twice and four times as many."""
@@ -57,6 +94,11 @@ class Stage(Model):
     frozen_statistics: Annotated[Number, Field(ge=0, lt=1)] = 0.0
     """The last share of the steps, in which batch normalisation keeps fixed statistics."""
 
+    weight_decay: Annotated[Number, Field(ge=0, le=1)] = 0.0
+    """What share of its own length each step of `muon` takes off the kernels."""
+    gradient_limit: Positive | None = None
+    """A longer gradient is scaled down to this norm."""
+
     def rate(self, done: float, validation_losses: list[float]) -> float:
         """The learning rate when the share `done` of the steps is over."""
         if self.schedule == "cosine":
@@ -71,7 +113,7 @@ class Stage(Model):
 
 
 class DenoiserStage(Stage):
-    """The second stage takes all the first's keys. These differ, or are its own."""
+    """The paper's second stage. These keys differ from the first's, or are its own."""
 
     width: Width = 64
     """Channels at the finest level; 64 is ResNet-34's."""
@@ -79,6 +121,42 @@ class DenoiserStage(Stage):
     """Phantoms in a step, over all devices together."""
     epochs_per_draw: Count = 1
     """How many epochs share one draw of noise, and so one pass of the first stage."""
+
+
+class CompactStage(Stage):
+    """The compact network. These keys differ from those of `[reconstruction]`."""
+
+    width: Width = 32
+    """Channels at the finest level."""
+    epochs: Count = 60
+    """Passes over the training split."""
+    batch: Batch = 16
+    """Phantoms in a step, over all devices together."""
+    optimizer: Literal["adam", "muon"] = "muon"
+    """adam or muon."""
+    learning_rate: Positive = 3e-3
+    """The highest rate."""
+    schedule: Literal["plateau", "cosine"] = "cosine"
+    """plateau or cosine."""
+    weight_decay: Annotated[Number, Field(ge=0, le=1)] = 0.02
+    """It has no normalising layers, so its kernels would else grow without end."""
+    gradient_limit: Positive | None = 1.0
+    """So that a nearly invisible inclusion does not drown the other phantoms."""
+
+
+class BaselineStage(Stage):
+    """A comparison network. It takes the keys and the defaults of `[reconstruction]`."""
+
+
+class Valid(Model):
+    """`predict` gives no map outside these limits. By default they are the training stores'."""
+
+    background_kpa: Range[Positive] | None = None
+    """The lowest and the highest."""
+    inclusion_kpa: Range[Positive] | None = None
+    """Likewise."""
+    one_sided: Share | None = None
+    """The least ratio of a movie's mean to its mean magnitude. Velocity's is near zero."""
 
 
 class Loss(Model):
@@ -99,12 +177,12 @@ class Loss(Model):
 class Settings(Model):
     """A model, its data and its schedule."""
 
-    model: Literal["paper", "paper-patch"] = "paper"
-    """paper takes whole regions, and paper-patch takes patches of them."""
+    model: Literal["compact", "paper", "paper-patch", "neidhardt", "dswe-net"] = "compact"
+    """If it is not given, the model whose tables are."""
     seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)] = 0
     """Of the first weights, the order and the noise."""
-    snr_db: Annotated[Level, BeforeValidator(_level_field)] = None
-    """The noise level to train at, or "clean". By default, each store's own."""
+    snr_db: Annotated[Levels, BeforeValidator(_level_field)] = None
+    """A level, "clean", or [lowest, highest] to draw from. By default, each store's own."""
     samples_per_epoch: Count | None = None
     """The most phantoms that one store gives an epoch. By default, all."""
     flips: StrictBool = False
@@ -112,6 +190,36 @@ class Settings(Model):
     reconstruction: Stage = Stage()
     denoiser: DenoiserStage = DenoiserStage()
     loss: Loss = Loss()
+    compact: CompactStage = CompactStage()
+    neidhardt: BaselineStage = BaselineStage()
+    dswe_net: BaselineStage = BaselineStage()
+    valid: Valid = Valid()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _model_of_the_tables(cls, fields: Any) -> Any:
+        given = (name for name, tables in _TABLES.items() if set(tables) & set(fields))
+        return {"model": next(given, "compact")} | fields
+
+    @model_validator(mode="after")
+    def _no_idle_table(self) -> Self:
+        for table in self._idle:
+            if getattr(self, table) != type(self).model_fields[table].default:
+                owner = next(name for name, tables in _TABLES.items() if table in tables)
+                raise ValueError(f"{table}: this table is for model {owner}, not {self.model}")
+        return self
+
+    @property
+    def _idle(self) -> set[str]:
+        return set[str]().union(*_TABLES.values()) - set(_TABLES[self.model])
+
+    def in_use(self) -> dict[str, Any]:
+        """Without the other models' tables."""
+        return self.model_dump(exclude=self._idle)
+
+    @property
+    def stages(self) -> dict[str, Stage]:
+        return {name: getattr(self, name) for name in MODELS[self.model]}
 
     @property
     def patches(self) -> bool:
@@ -121,10 +229,14 @@ class Settings(Model):
 type SettingsLike = Settings | str | os.PathLike[str] | None
 
 
-def load_settings(settings: SettingsLike = None, /, **changes: Any) -> Settings:
+def load_settings(
+    settings: SettingsLike = None, defaults: dict[str, Any] | None = None, /, **changes: Any
+) -> Settings:
     """The defaults, or a TOML file's changes to them, with any further changes laid over it."""
-    if settings is None or isinstance(settings, Settings):
-        return (settings or Settings()).replace(**changes)
-    with named(after=f" (in {settings})"):
-        from_file = Settings(**read_toml(Path(settings)))
-    return Settings(**merge(from_file.model_dump(), changes))
+    if isinstance(settings, Settings):
+        return settings.replace(**changes)
+    fields = defaults or {}
+    if settings is not None:
+        with named(after=f" (in {settings})"):
+            Settings(**(fields := merge(fields, read_toml(Path(settings)))))
+    return Settings(**merge(fields, changes))

@@ -1,7 +1,9 @@
-"""Training both stages into a run's folder, or going on with what is there."""
+"""Training a model's stages into a run's folder, or going on with what is there."""
 
+import dataclasses
 import functools
 import math
+import operator
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -12,16 +14,17 @@ from typing import Any
 
 import torch
 
-from shearsim.base import InputError, RunError, merge
+from shearsim.base import InputError, RunError, named
 from shearsim.datasets.store import Location, Store
 from shearsim.files import PARTIAL, locked
 from shearsim.train import tasks
-from shearsim.train.bins import training_bins
-from shearsim.train.data import open_complete
+from shearsim.train.bins import limits, training_bins
+from shearsim.train.data import WaveDataset, open_complete
 from shearsim.train.devices import Machine
 from shearsim.train.loop import fit_task
-from shearsim.train.run import DESCRIPTION, Run, checksum
-from shearsim.train.settings import STAGES, Settings, SettingsLike, load_settings
+from shearsim.train.models import CompactModel, new_model
+from shearsim.train.run import DESCRIPTION, FAMILIARITY, Progress, Run, checksum
+from shearsim.train.settings import Settings, SettingsLike, load_settings
 from shearsim.train.stack import Stack
 from shearsim.train.team import Team, launch
 
@@ -34,6 +37,7 @@ def fit(
     settings: SettingsLike = None,
     *,
     epochs: int | None = None,
+    start: str | os.PathLike[str] | None = None,
     device: str = "auto",
     processes: int | None = None,
     precision: str = "auto",
@@ -41,25 +45,30 @@ def fit(
     progress: bool = True,
     **changes: Any,
 ) -> None:
-    """Fit both stages on the training split of one or more stores. Calling it again resumes.
+    """Fit a model on the training split of one or more stores. Calling it again resumes.
 
-    `settings` is a TOML file, and other keywords change it: `model="paper-patch"`,
-    `reconstruction={"width": 8}`. `epochs` sets both stages' epochs.
+    `settings` is a TOML file, and other keywords change it: `model="paper"`,
+    `compact={"width": 16}`. `epochs` sets every stage's epochs. `start` is a run, or "compact"
+    for the shipped model, to fine-tune.
     """
+    parent = None if start is None else Run.open(start)
+    settings = load_settings(settings, _fine_tuning(parent.settings) if parent else None, **changes)
     if epochs is not None:
-        changes = merge(changes, {stage: {"epochs": epochs} for stage in STAGES})
-    settings = load_settings(settings, **changes)
+        settings = settings.replace(**{stage: {"epochs": epochs} for stage in settings.stages})
     machine = Machine(device=device, processes=processes, precision=precision, workers=workers)
-    locations = [stores] if isinstance(stores, str | os.PathLike) else stores
-    opened = [open_complete(location) for location in locations]
-    for split in "train", "validation":
-        items = tasks.dataset(opened, split, "patch" if settings.patches else "region", settings)
-    wanted = Run(Path(run), settings, items.grid, [_record(s, settings) for s in opened])
-    batch = math.gcd(settings.reconstruction.batch, settings.denoiser.batch)
-    launch(functools.partial(_fit_stages, wanted, opened, progress), machine, batch)
+    opened = open_complete(stores)
+    # What cannot be trained on is refused before a folder or a process is made.
+    for split in "validation", "train":
+        items = tasks.dataset(opened, split, tasks.first_unit(settings), settings)
+    records = [_record(items, number) for number in range(len(opened))]
+    wanted = Run(Path(run), settings, items.grid, records)
+    if parent:
+        wanted = dataclasses.replace(wanted, parent=_inheritance(parent, wanted))
+    batch = math.gcd(*(stage.batch for stage in settings.stages.values()))
+    launch(functools.partial(_fit_stages, wanted, parent, opened, progress), machine, batch)
 
 
-def _fit_stages(run: Run, stores: list[Store], shown: bool, team: Team) -> None:
+def _fit_stages(run: Run, parent: Run | None, stores: list[Store], shown: bool, team: Team) -> None:
     shown = shown and team.rank == 0
     with ExitStack() as held:
         with team.failing_together():
@@ -67,23 +76,78 @@ def _fit_stages(run: Run, stores: list[Store], shown: bool, team: Team) -> None:
                 held.enter_context(_claimed(run))
         if shown:
             print(f"training {run.settings.model} on {team}", file=sys.stderr, flush=True)
-        stack = Stack(run.settings, run.grid)
-        fit_task(tasks.ReconstructionTask(stack, stores, team), run, team, shown)
-        run.load_weights("reconstruction", stack.reconstruction.to(team.device))
-        fed_by = checksum(stack.reconstruction.state_dict())
-        fit_task(tasks.DenoiserTask(stack, stores, team, shown), run, team, shown, fed_by)
+        model = new_model(run.settings, run.grid)
+        for stage in run.settings.stages if parent else ():
+            parent.load_weights(stage, model.get_submodule(stage))  # type: ignore[union-attr]
+        if isinstance(model, CompactModel):
+            _fit_compact(tasks.CompactTask(model, stores, team), run, shown)
+        elif isinstance(model, Stack):
+            fit_task(tasks.ReconstructionTask(model, stores, team), run, team, shown)
+            fed_by = _best(run, "reconstruction", model.reconstruction.to(team.device))
+            fit_task(tasks.DenoiserTask(model, stores, team, shown), run, team, shown, fed_by)
+        else:
+            fit_task(tasks.RegionalTask(model, stores, team), run, team, shown)
     if shown:
         print(f"{run.folder} is trained; shearsim evaluate scores it", file=sys.stderr)
 
 
-def _record(store: Store, settings: Settings) -> dict[str, Any]:
+def _fit_compact(task: tasks.CompactTask, run: Run, shown: bool) -> None:
+    with task.team.failing_together():
+        if not run.parent and not run.checkpoint_path(task.name).exists():
+            task.fit_constants()
+    fit_task(task, run, task.team, shown)
+    with task.team.failing_together():
+        fed_by = _best(run, task.name, task.network)
+        if task.team.rank == 0 and run.read_progress(FAMILIARITY).fed_by != fed_by:
+            task.fit_familiarity()
+            run.write_weights(FAMILIARITY, task.model.familiarity, Progress(fed_by=fed_by))
+
+
+def _best(run: Run, stage: str, network: torch.nn.Module) -> int:
+    """Put a stage's best weights back, and give their checksum."""
+    run.load_weights(stage, network)
+    return checksum(network.state_dict())
+
+
+def _fine_tuning(parent: Settings) -> dict[str, Any]:
+    """The defaults of a run that starts from another's weights."""
+    return {"model": parent.model} | {
+        name: stage.model_dump(include={"width", "optimizer", "schedule"})
+        | {"learning_rate": type(stage)().learning_rate / 5}
+        for name, stage in parent.stages.items()
+    }
+
+
+def _inheritance(parent: Run, run: Run) -> dict[str, Any]:
+    if parent.folder.resolve() == run.folder.resolve():
+        raise InputError(f"{run.folder} is the run to start from; fine-tune into a new folder")
+    with named("the store cannot fine-tune this run: "):
+        parent.grid.require(run.grid, str(parent.folder))
+    old, new = (
+        (settings.model, *(f"width {stage.width}" for stage in settings.stages.values()))
+        for settings in (parent.settings, run.settings)
+    )
+    if old != new:
+        raise InputError(f"{parent.folder} is {', '.join(old)}; it cannot start {', '.join(new)}")
+    return {
+        "checksum": checksum(parent.load().state_dict()),
+        "stores": parent.lineage,
+        "valid": parent.valid.model_dump(),
+        "seconds": parent.seconds(),
+    }
+
+
+def _record(items: WaveDataset, number: int) -> dict[str, Any]:
+    store, samples = items.stores[number], items.samples[number]
     return {
         "id": store.attrs["shearsim_id"],
         "count": store.count,
         "phantoms": store.attrs["phantoms"]["checksum"],
-        "training_samples": int((store.columns["split"] == 0).sum()),
-        "snr_db": store.recipe.noise.snr_db if settings.snr_db is None else settings.snr_db,
+        "training_samples": len(samples),
+        "snr_db": items.levels(number),
         "bins": training_bins(store),
+        "recipe": store.attrs["recipe"],
+        "valid": limits(store, samples),
     }
 
 
@@ -113,19 +177,22 @@ def _check_goes_on(old: Run, new: Run) -> None:
 
     One that has may lower its learning rate, and on a `plateau` schedule it may grow longer.
     """
-    if not any(map(old.has_begun, STAGES)):
+    if not any(map(old.has_begun, old.settings.stages)):
         return
-    if [store | {"snr_db": 0} for store in old.stores] != [s | {"snr_db": 0} for s in new.stores]:
+    samples = operator.itemgetter("id", "count", "phantoms")
+    if list(map(samples, old.stores)) != list(map(samples, new.stores)):
         raise InputError(f"{old.folder} was begun on other samples; train into a new folder")
-    allowed: dict[str, Any] = {}
-    for name in STAGES:
-        was, now = getattr(old.settings, name), getattr(new.settings, name)
+    if (old.parent or {}).get("checksum") != (new.parent or {}).get("checksum"):
+        raise InputError(f"{old.folder} was begun from other weights; give the same --from")
+    allowed: dict[str, Any] = {"valid": new.settings.valid.model_dump()}
+    for name, was in old.settings.stages.items():
+        now = getattr(new.settings, name)
         if not old.has_begun(name):
             allowed[name] = now.model_dump()
             continue
         if not old.checkpoint_path(name).exists():
             raise RunError(f"{old.checkpoint_path(name)} is gone, so the run cannot go on")
-        done, allowed[name] = old.read_checkpoint(name)[1], {}
+        done, allowed[name] = old.read_progress(name), {}
         if was.schedule == "plateau" and not was.frozen_statistics:
             allowed[name]["epochs"] = max(now.epochs, len(done.epochs) + bool(done.step))
         if len(done.epochs) < now.epochs:

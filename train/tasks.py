@@ -5,7 +5,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, default_collate
 
 from shearsim.datasets.progress import progress_bar
 from shearsim.datasets.reader import read_field
@@ -14,12 +14,18 @@ from shearsim.datasets.streams import stream
 from shearsim.train import losses
 from shearsim.train.data import Unit, WaveDataset
 from shearsim.train.grid import REFERENCE_KPA
+from shearsim.train.mapper import Mapper
+from shearsim.train.models import CompactModel
+from shearsim.train.pooled import CACHE_BYTES, PooledPhantoms
 from shearsim.train.settings import Settings, Stage
 from shearsim.train.stack import Stack
 from shearsim.train.team import Team
 
 # The denoiser's noise is that of these epochs onwards, which the first stage never reaches.
 _LATER_EPOCH = 10**9
+_CONSTANTS_BYTES = 256 << 20
+# Early in a run, this makes DSWE-Net's two terms about equal.
+_OVERLAP_WEIGHT = 0.1
 
 type Batch = dict[str, Tensor]
 
@@ -45,20 +51,33 @@ class Task(Protocol):
         """The parts of each item's loss."""
 
 
-def dataset(stores: list[Store], split: str, unit: Unit, settings: Settings) -> WaveDataset:
+def dataset(
+    stores: list[Store],
+    split: str,
+    unit: Unit,
+    settings: Settings,
+    kind: Any = WaveDataset,
+    **more: Any,
+) -> WaveDataset:
     options = settings.model_dump(include={"snr_db", "seed", "samples_per_epoch", "flips"})
-    return WaveDataset(stores, split, unit, **options)
+    return kind(stores, split, unit, **options, **more)
 
 
-class ReconstructionTask:
-    name = "reconstruction"
+def first_unit(settings: Settings) -> Unit:
+    """What a model's first stage takes."""
+    return "patch" if settings.patches else "phantom" if settings.model == "compact" else "region"
 
-    def __init__(self, stack: Stack, stores: list[Store], team: Team) -> None:
-        self.network: nn.Module = stack.reconstruction
-        self.stage, self.team = stack.settings.reconstruction, team
-        unit: Unit = "patch" if stack.settings.patches else "region"
-        self.train = dataset(stores, "train", unit, stack.settings)
-        self.valid = dataset(stores, "validation", unit, stack.settings)
+
+class _FirstTask:
+    """A model's first stage, which learns from the movies themselves."""
+
+    def __init__(self, model: Mapper, stores: list[Store], team: Team, **more: Any) -> None:
+        self.name, self.stage = next(iter(model.settings.stages.items()))
+        self.network, self.team = model.get_submodule(self.name), team
+        self.train, self.valid = (
+            dataset(stores, split, first_unit(model.settings), model.settings, **more)
+            for split in ("train", "validation")
+        )
 
     def steps(self) -> int:
         return -(-len(self.train) // self.stage.batch)
@@ -72,9 +91,54 @@ class ReconstructionTask:
         mine, count = _share(len(self.valid), self.stage.batch, self.team)
         return _loader(self.valid, mine, self.team, self.team.workers), count
 
+
+class ReconstructionTask(_FirstTask):
+    name = "reconstruction"
+
     def terms(self, batch: Batch) -> dict[str, Tensor]:
         truth = batch["modulus"] / REFERENCE_KPA
         return {"error": losses.absolute_error(self.network(batch["movie"]), truth)}
+
+
+class RegionalTask(_FirstTask):
+    """A comparison network: the absolute error, and one minus the IoU if it gives a mask."""
+
+    def terms(self, batch: Batch) -> dict[str, Tensor]:
+        modulus, mask = self.network(batch["movie"])
+        terms = {"error": losses.absolute_error(modulus, batch["modulus"] / REFERENCE_KPA)}
+        if mask is not None:
+            terms["overlap"] = _OVERLAP_WEIGHT * (1 - losses.overlap(mask, batch["mask"]))
+        return terms
+
+
+class CompactTask(_FirstTask):
+    def __init__(self, model: CompactModel, stores: list[Store], team: Team) -> None:
+        room = CACHE_BYTES // team.on_node
+        super().__init__(model, stores, team, kind=PooledPhantoms, cache_bytes=room)
+        self.model = model
+
+    def terms(self, batch: Batch) -> dict[str, Tensor]:
+        labels = batch["modulus"], batch["mask"]
+        truth = losses.background_level(*labels) if self.network.training else None
+        return losses.compact_terms(self.network(batch["movie"], truth), *labels)
+
+    def fit_constants(self) -> None:
+        most = min(_CONSTANTS_BYTES // self.train[0]["movie"].nbytes + 1, 512, len(self.train))
+        batch = default_collate([self.train[index] for index in range(most)])
+        background = losses.background_level(batch["modulus"], batch["mask"])
+        push_ms = self.train.stores[0].recipe.push.duration_ms
+        self.model.compact.fit_constants(batch["movie"], background, push_ms)
+
+    @torch.no_grad()
+    def fit_familiarity(self) -> None:
+        def features(items: WaveDataset, most: int) -> Tensor:
+            chosen = np.linspace(0, len(items) - 1, min(len(items), most)).round().astype(int)
+            loader = DataLoader(items, self.stage.batch, sampler=chosen.tolist())
+            network, device = self.network.to(self.team.device).eval(), self.team.device
+            return torch.cat([network(b["movie"].to(device)).features.cpu() for b in loader])
+
+        self.train.set_epoch(_LATER_EPOCH)
+        self.model.familiarity.fit(features(self.train, 4000), features(self.valid, 1000))
 
 
 class DenoiserTask:

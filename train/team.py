@@ -3,8 +3,8 @@
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import torch
@@ -20,7 +20,7 @@ from lightning.pytorch.strategies import DDPStrategy
 from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 
 from shearsim.base import InputError, RunError, ShearsimError
-from shearsim.datasets.launchers import slurm_place, usable_cores
+from shearsim.datasets.launchers import failing_together, slurm_place, usable_cores
 from shearsim.train.devices import Machine, use_cpu
 
 
@@ -90,19 +90,14 @@ class Team(NamedTuple):
             dist.all_reduce(values := values.to(self.device, copy=True))
         return values
 
-    @contextmanager
-    def failing_together(self) -> Iterator[None]:
-        """Wait for every process, and raise any one's error in all, as they would else hang."""
-        caught = None
-        try:
-            yield
-        except (ShearsimError, OSError, FloatingPointError) as error:
-            caught = error
-        found = [caught] * self.size
+    def gather[T](self, value: T) -> list[T]:
+        found = [value] * self.size
         if self.size > 1:
-            dist.all_gather_object(found, caught)
-        if first := next(filter(None, found), None):
-            raise caught or first
+            dist.all_gather_object(found, value)
+        return found
+
+    def failing_together(self) -> AbstractContextManager[None]:
+        return failing_together(self.gather, (ShearsimError, OSError, FloatingPointError))
 
 
 def launch(work: Callable[[Team], None], machine: Machine, batch: int) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from shearsim.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from shearsim.api import solve
+    from shearsim.api import import_scans, solve
     from shearsim.base import ShearsimError
     from shearsim.datasets.generate import generate
     from shearsim.datasets.progress import status
@@ -13,12 +13,22 @@ if TYPE_CHECKING:
     from shearsim.datasets.recipe import load_recipe
     from shearsim.meshes.phantom import Phantom
 
-__all__ = ["Phantom", "ShearsimError", "generate", "load_recipe", "open_store", "solve", "status"]
+__all__ = [
+    "Phantom",
+    "ShearsimError",
+    "generate",
+    "import_scans",
+    "load_recipe",
+    "open_store",
+    "solve",
+    "status",
+]
 
 _HOMES = {
     "Phantom": "meshes.phantom",
     "ShearsimError": "base",
     "generate": "datasets.generate",
+    "import_scans": "api",
     "load_recipe": "datasets.recipe",
     "open_store": "datasets.reader",
     "solve": "api",

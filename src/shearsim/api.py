@@ -1,5 +1,7 @@
-"""Solving one phantom from Python."""
+"""The functions that join several packages."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,3 +27,32 @@ def solve(phantom: Phantom, recipe: RecipeLike = "paper", **changes: Any) -> xr.
     movies = dict(zip(COMPONENTS, displacement(phantom, recipe).astype(np.float32), strict=False))
     fields = labelled(movies | label_images(recipe, phantom))
     return xr.Dataset(fields, labelled(coordinates(recipe)), phantom.model_dump())
+
+
+def import_scans(
+    source: str | os.PathLike[str],
+    store: str | os.PathLike[str],
+    *,
+    model: str | os.PathLike[str] | None = None,
+    own_grid: bool = False,
+    acquisition: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+    **keys: Any,
+) -> Path:
+    """Make a store from a CSV table of scans, a movie's file, or a folder of them.
+
+    The movies are resampled to the grid of the run `model`, which is by default the shipped one.
+    Keywords, or the TOML file `acquisition`, give what the files do not say. Returns the path of
+    a recipe that simulates the same acquisition.
+    """
+    from shearsim.datasets.acquisition import load_acquisition
+    from shearsim.datasets.importing import import_movies
+
+    # The shipped model's recipe is known without PyTorch.
+    like = load_recipe("paper")
+    if model is not None:
+        from shearsim.train.run import Run
+
+        like = Run.open(model).recipe
+    known = load_acquisition(acquisition, **keys)
+    return import_movies(Path(source), store, like, known, own_grid, progress)

@@ -29,8 +29,25 @@ Run = Annotated[Path, Argument(metavar="RUN", help="The training run's folder.")
 Snr = Annotated[
     str | None, Option(metavar="DB", help="Noise level, or clean; by default, the store's.")
 ]
+Method = Annotated[
+    str, Argument(metavar="RUN", help="A run's folder, or compact, time-of-flight or lpvi.")
+]
+Split = Annotated[str, Option(metavar="NAME", help="train, validation or test.")]
+Keys = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="What a file does not say; repeatable."),
+]
+Acquisition = Annotated[Path | None, Option(metavar="FILE.toml", help="The same keys, in a file.")]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu or gpu.")]
-_TRAINING_LIBRARIES = ("jinja2", "lightning", "safetensors", "skimage", "torch")
+_TRAINING_LIBRARIES = (
+    "jinja2",
+    "lightning",
+    "onnx",
+    "onnxscript",
+    "safetensors",
+    "skimage",
+    "torch",
+)
 
 
 @app.command()
@@ -184,13 +201,19 @@ def export(
     push: Annotated[int, Option(metavar="K", help="Index of the push.")] = 0,
     noisy: Annotated[bool, Option("--noisy", help="Write the noisy movie.")] = False,
 ) -> None:
-    """Write a sample for MATLAB, HDF5 or ParaView.
+    """Write a sample for MATLAB, HDF5 or ParaView, or a model as ONNX.
 
     .mat and .h5 have the layout of Duke's fem tools. .vtkhdf has the mesh and the whole field.
+    For .onnx, give a run's folder, or compact, in place of STORE.
     """
-    from shearsim.datasets import export
+    if output.suffix.lower() == ".onnx":
+        from shearsim.train import export_onnx
 
-    export.export(store, output, sample, push, noisy)
+        export_onnx(store, output)
+    else:
+        from shearsim.datasets import export
+
+        export.export(store, output, sample, push, noisy)
 
 
 @app.command()
@@ -198,10 +221,13 @@ def train(
     store: Store,
     run: Run,
     model: Annotated[
-        str | None, Option(metavar="NAME", help="paper (the default) or paper-patch.")
+        str | None,
+        Option(
+            metavar="NAME", help="compact (the default), paper, paper-patch, neidhardt or dswe-net."
+        ),
     ] = None,
     epochs: Annotated[
-        int | None, Option(metavar="N", help="Of each stage; by default, 150.")
+        int | None, Option(metavar="N", help="Of each stage; by default, 60 or 150.")
     ] = None,
     settings: Annotated[
         Path | None, Option(metavar="FILE.toml", help="Changes to the widths, schedule and loss.")
@@ -209,7 +235,13 @@ def train(
     mix: Annotated[
         list[str] | None, Option(metavar="STORE", help="Another store to train on; repeatable.")
     ] = None,
-    snr: Snr = None,
+    start: Annotated[
+        str | None, Option("--from", metavar="RUN", help="Fine-tune this run, or compact.")
+    ] = None,
+    snr: Annotated[
+        str | None,
+        Option(metavar="DB", help="Noise level, LOW..HIGH or clean; by default, the store's."),
+    ] = None,
     seed: Annotated[
         int | None, Option(metavar="S", help="Seed of the weights, the order and the noise.")
     ] = None,
@@ -222,7 +254,7 @@ def train(
         int | None, Option(metavar="N", help="Loader workers of each process.")
     ] = None,
 ) -> None:
-    """Fit the networks to a store, or resume a run.
+    """Fit a model to a store, or resume a run.
 
     Under srun or torchrun, the tasks share each batch.
     """
@@ -234,6 +266,7 @@ def train(
         run,
         settings,
         epochs=epochs,
+        start=start,
         device=device,
         processes=processes,
         precision=precision,
@@ -244,10 +277,10 @@ def train(
 
 @app.command()
 def evaluate(
-    run: Run,
+    run: Method,
     store: Store,
     snr: Snr = None,
-    split: Annotated[str, Option(metavar="NAME", help="train, validation or test.")] = "test",
+    split: Split = "test",
     as_json: Annotated[bool, Option("--json", help="Print JSON, not a table.")] = False,
     output: Annotated[
         Path | None,
@@ -255,7 +288,7 @@ def evaluate(
     ] = None,
     device: Device = "auto",
 ) -> None:
-    """Score a run beside time of flight.
+    """Score a run or a built-in method, beside time of flight.
 
     Writes scores.csv, with each phantom's scores, and report.html.
     """
@@ -265,6 +298,101 @@ def evaluate(
     evaluation = evaluate(run, store, split=split, snr_db=snr, device=device)
     print(json.dumps(evaluation.summary(), indent=1) if as_json else evaluation, flush=True)
     print(f"wrote {write_results(evaluation, output)} and scores.csv", file=sys.stderr)
+
+
+@app.command()
+def compare(
+    store: Store,
+    methods: Annotated[
+        list[str] | None,
+        Argument(metavar="[RUN]...", help="Runs to stand beside compact, time-of-flight and lpvi."),
+    ] = None,
+    snr: Annotated[
+        list[str] | None, Option(metavar="DB", help="Repeatable; by default clean, 11 and 3.")
+    ] = None,
+    split: Split = "test",
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="FOLDER", help="Where the two files go.")
+    ] = Path("."),
+) -> None:
+    """Build the results table: scores with intervals, paired differences, and costs.
+
+    Differences are from the shipped model if it fits the store, or else from the first RUN.
+    """
+    from shearsim.report import write_comparison
+    from shearsim.train import compare
+
+    comparison = compare(store, methods or (), split=split, snr_db=snr)
+    print(comparison, flush=True)
+    print(f"wrote {write_comparison(comparison, output)} and comparison.csv", file=sys.stderr)
+
+
+@app.command()
+def predict(
+    inputs: Annotated[
+        list[str],
+        Argument(metavar="INPUT...", help="A store, a movie's file, or a file for each push."),
+    ],
+    output: Annotated[Path, Option("--output", "-o", metavar="OUT.zarr", help="The maps.")],
+    model: Annotated[
+        str | None,
+        Option(metavar="RUN", help="A run's folder, time-of-flight or lpvi; by default, compact."),
+    ] = None,
+    keys: Keys = None,
+    acquisition: Acquisition = None,
+    split: Annotated[
+        str | None, Option(metavar="NAME", help="Of a store; by default, all.")
+    ] = None,
+    device: Device = "auto",
+) -> None:
+    """Turn movies into modulus maps and masks, and draw them in OUT.map.png."""
+    from shearsim import pictures
+    from shearsim.train import predict, prediction
+
+    options: dict[str, Any] = {"acquisition": acquisition, "split": split, "device": device}
+    maps = predict(inputs, output, model=model, **options, **_keys(keys))
+    pictures.draw_maps(maps, picture := output.with_suffix(".map.png"))
+    print(f"{prediction.summary(maps)}\nwrote {output} and {picture}")
+
+
+@app.command("import")
+def import_(
+    source: Annotated[
+        Path, Argument(metavar="SCANS", help="A CSV table of scans, a movie's file, or a folder.")
+    ],
+    store: Store,
+    model: Annotated[
+        str | None,
+        Option(metavar="RUN", help="Resample to this run's grid; by default, compact's."),
+    ] = None,
+    own_grid: Annotated[
+        bool, Option("--own-grid", help="Keep the first scan's grid and pushes.")
+    ] = False,
+    keys: Keys = None,
+    acquisition: Acquisition = None,
+) -> None:
+    """Make a store from your own movies, and a recipe that simulates their acquisition."""
+    from shearsim import api
+    from shearsim.datasets import card
+    from shearsim.datasets import store as stores
+
+    options: dict[str, Any] = {"model": model, "own_grid": own_grid, "acquisition": acquisition}
+    recipe = api.import_scans(source, store, **options, **_keys(keys))
+    made = stores.Store.open(store)
+    print(f"{store} has {card.split_counts(made)}; {made.labelled.sum()} with labels.")
+    print(f"{recipe} simulates the same acquisition.")
+
+
+def _keys(settings: list[str] | None) -> dict[str, Any]:
+    from shearsim.base import InputError
+    from shearsim.datasets.acquisition import Acquisition
+
+    pairs = [setting.partition("=") for setting in settings or ()]
+    for key, equals, _ in pairs:
+        if not equals:
+            raise InputError(f"--set {key}: write it as KEY=VALUE")
+    given = Acquisition(**{key.strip().lower().replace("-", "_"): value for key, _, value in pairs})
+    return given.model_dump(exclude_none=True)
 
 
 @app.command(hidden=True)

@@ -1,7 +1,8 @@
-"""Pictures and films of a sample."""
+"""Pictures and films of a sample, and pictures of predicted maps."""
 
 import io
 import itertools
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ _STILLS = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
 _MOVIES = {"displacement": "clean", "displacement_noisy": "noisy"}
 _MOMENTS = 3
 _MOST_PUSHES = 8
+_MOST_MAPS = 8
 _MOST_FILM_FRAMES = 150
 
 
@@ -41,6 +43,36 @@ def show(store: Location, output: Path, sample: int = 0) -> None:
         )
     else:
         _sheet(_Drawing(data, recipe)).savefig(file, format=suffix[1:], dpi=100)
+    write_atomically(output, file.getbuffer())
+
+
+def draw_maps(maps: xr.Dataset, output: Path) -> None:
+    """The first few of `predict`'s maps, each with its mask's outline or the reason it has none."""
+    maps = maps.isel(sample=slice(_MOST_MAPS)).load()
+    count, x, z = maps.sizes["sample"], maps.map_lateral.values, maps.axial.values
+    extent = *_edges(x, np.ptp(x) / max(len(x) - 1, 1) or 1), *_edges(z, z[1] - z[0])[::-1]
+    across = min(count, 4)
+    figure = Figure((3.6 * across + 0.4, 3.6 * -(-count // across) + 0.3), layout="constrained")
+    figure.suptitle(f"Young's modulus by {maps.attrs['method']}")
+    for number in range(count):
+        one = maps.isel(sample=number)
+        axes: Any = figure.add_subplot(-(-count // across), across, number + 1)
+        top = (
+            np.quantile(one.modulus, 0.999 if one["mask"].max() == 1 else 0.98) if one.valid else 1
+        )
+        image = axes.imshow(
+            one.modulus, extent=extent, vmin=0, vmax=1.1 * top, interpolation="nearest"
+        )
+        axes.set(xlabel="x, mm", ylabel="depth, mm", title=f"sample {one['sample'].item()}")
+        if not one.valid:
+            text = "No map:\n" + textwrap.fill(one.reason.item(), 28)
+            axes.text(0.5, 0.5, text, transform=axes.transAxes, ha="center", va="center")
+            continue
+        figure.colorbar(image, ax=axes, label="kPa", shrink=0.8)
+        if 0 < (inside := one["mask"].values == 1).mean() < 1:
+            axes.contour(x, z, inside, [0.5], colors="red", linewidths=0.8)
+    file = io.BytesIO()
+    figure.savefig(file, format="png", dpi=100)
     write_atomically(output, file.getbuffer())
 
 
@@ -65,13 +97,16 @@ class _Drawing:
     def title(self) -> str:
         data = self.data
         phantom = f"{data.background_kpa.item():.1f} kPa"
-        if data.diameter_mm:
+        if data.background_kpa.isnull():
+            phantom = "no labels"
+        elif data.diameter_mm:
             inclusion = (
                 f"{data.diameter_mm.item():.1f} mm inclusion of {data.inclusion_kpa.item():.1f}"
             )
             phantom = f"{inclusion} kPa in {phantom}"
         where = f"Sample {data['sample'].item()} ({SPLITS[data.split.item()]})"
-        return f"{where}: {phantom}; noise at {self.recipe.noise.snr_db:g} dB"
+        noise = "imported" if "group" in data else f"noise at {self.recipe.noise.snr_db:g} dB"
+        return f"{where}: {phantom}; {noise}"
 
     def modulus(self, axes: Any) -> None:
         across = _edges(self.data.map_lateral, self.recipe.labels.lateral_step_mm)
@@ -109,11 +144,11 @@ def _sheet(drawing: _Drawing) -> Figure:
     grid = right.subplots(pushes, len(widths), width_ratios=widths, squeeze=False)
     # When the front has come a fifth, a half and four fifths of the way across the background.
     reached = np.quantile(np.abs(data.lateral), np.linspace(0.15, 0.85, _MOMENTS))
-    speed = recipe.material.shear_speed_m_s(data.background_kpa.item())
+    speed = recipe.material.shear_speed_m_s(data.background_kpa.fillna(20).item())
     times = np.searchsorted(time_ms, reached / speed + recipe.push.duration_ms).clip(
         1, len(time_ms) - 1
     )
-    depth = int(np.abs(data.axial.values - data.z_mm.item()).argmin())
+    depth = int(np.abs(data.axial.values - data.z_mm.fillna(recipe.push.z_mm).item()).argmin())
     for push, (*panels, history) in enumerate(grid):
         for axes, (time, name) in zip(panels, itertools.product(times, _MOVIES), strict=True):
             image = drawing.frame(axes, name, push, time)

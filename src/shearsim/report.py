@@ -1,4 +1,4 @@
-"""An evaluation as one HTML page that needs no other file."""
+"""Results as files. An evaluation is one HTML page that needs no other file."""
 
 import base64
 import io
@@ -11,8 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from shearsim.files import write_atomically
+from shearsim.train.comparison import Comparison
 from shearsim.train.evaluation import Case, Evaluation
 from shearsim.train.grid import REFERENCE_KPA
+from shearsim.train.scores import label
+from shearsim.train.settings import level_text
 
 
 def write_results(evaluation: Evaluation, folder: Path | None = None) -> Path:
@@ -26,11 +29,21 @@ def write_results(evaluation: Evaluation, folder: Path | None = None) -> Path:
             evaluation.split,
             noise,
         )
-        folder = evaluation.run.folder / "evaluations" / "-".join(parts)
+        run = evaluation.run
+        own = run.folder / "evaluations" if run and not run.shipped else None
+        folder = (own or Path("evaluations", evaluation.method.name)) / "-".join(parts)
     folder.mkdir(parents=True, exist_ok=True)
     write_atomically(folder / "scores.csv", evaluation.scores.csv().encode())
     write_atomically(folder / "report.html", _page(evaluation).encode())
     return folder / "report.html"
+
+
+def write_comparison(comparison: Comparison, folder: Path) -> Path:
+    """Write comparison.csv and comparison.md, whose path is returned."""
+    folder.mkdir(parents=True, exist_ok=True)
+    write_atomically(folder / "comparison.csv", comparison.csv().encode())
+    write_atomically(folder / "comparison.md", f"{comparison}\n".encode())
+    return folder / "comparison.md"
 
 
 def _page(evaluation: Evaluation) -> str:
@@ -44,13 +57,16 @@ def _page(evaluation: Evaluation) -> str:
         for name, case in evaluation.cases.items()
     ]
     return pages.get_template("report.html").render(
-        evaluation=evaluation, cases=cases, curves=_png(_curves(evaluation))
+        evaluation=evaluation,
+        cases=cases,
+        curves=evaluation.run and _png(_curves(evaluation)),
+        level_text=level_text,
     )
 
 
 def case_figure(evaluation: Evaluation, case: Case) -> Figure:
     """The maps on one colour scale, and the predicted mask inside the true outline."""
-    recipe, maps = evaluation.store.recipe, case.maps
+    recipe, mask = evaluation.store.recipe, case.outputs[evaluation.final].mask
     left, right = recipe.map_lateral_mm[[0, -1]] + recipe.labels.lateral_step_mm * np.array(
         [-0.5, 0.5]
     )
@@ -59,23 +75,22 @@ def case_figure(evaluation: Evaluation, case: Case) -> Figure:
     margin = max(0.1 * (high - low), 0.15 * low)
     scale: dict[str, Any] = {"vmin": max(low - margin, 0), "vmax": high + margin}
     figure = Figure(figsize=(11, 2.8), layout="constrained")
-    *panels, last = figure.subplots(1, 5, sharex=True, sharey=True)
-    images = {
-        "truth": case.truth,
-        "time of flight": case.time_of_flight,
-        "first stage": maps.first_stage,
-        "denoised": maps.modulus,
-    }
+    images = {"truth": case.truth} | {label(n): o.modulus for n, o in case.outputs.items()}
+    every = figure.subplots(1, len(images) + (mask is not None), sharex=True, sharey=True)
+    panels = list(every[: len(images)])
     for axes, (title, image) in zip(panels, images.items(), strict=True):
         drawn = axes.imshow(image, extent=extent, interpolation="nearest", **scale)
         axes.set(title=title, xlabel="x, mm")
     figure.colorbar(drawn, ax=panels, label="kPa", extend="both", pad=0.01, shrink=0.9)
-    last.imshow(maps.mask, "Greys", extent=extent, interpolation="nearest", vmin=0, vmax=2)
+    panels[0].set_ylabel("z, mm")
+    if mask is None:
+        return figure
+    last = every[-1]
+    last.imshow(mask, "Greys", extent=extent, interpolation="nearest", vmin=0, vmax=2)
     if case.true_mask.any() and not case.true_mask.all():
         grid = recipe.map_lateral_mm, recipe.tracking.axial_mm
         last.contour(*grid, case.true_mask, [0.5], colors="tab:red", linewidths=1)
     last.set(title="mask; truth in red", xlabel="x, mm")
-    panels[0].set_ylabel("z, mm")
     return figure
 
 
@@ -84,24 +99,23 @@ def _caption(evaluation: Evaluation, name: str, case: Case) -> str:
     phantom = f"{of['background_kpa']:.1f} kPa"
     if of["diameter_mm"]:
         phantom = f"{of['diameter_mm']:.1f} mm of {of['inclusion_kpa']:.1f} kPa in {phantom}"
-    error = evaluation.scores.values["denoised"]["mae_kpa"][case.row]
+    error = evaluation.scores.values[evaluation.final]["mae_kpa"][case.row]
     return f"{name.capitalize()}: sample {of['sample']}, {phantom}. MAE {error:.2f} kPa."
 
 
 def _curves(evaluation: Evaluation) -> Figure:
     figure = Figure(figsize=(11, 3), layout="constrained")
-    panels = {
-        "reconstruction": ("first stage", "MAE, kPa", REFERENCE_KPA),
-        "denoiser": ("denoiser", "compound loss", 1),
-    }
-    for axes, (stage, (title, label, scale)) in zip(
-        figure.subplots(1, 2), panels.items(), strict=True
-    ):
-        rows = evaluation.curves[stage]
+    stages = evaluation.curves.items()
+    panels = figure.subplots(1, len(stages), squeeze=False)[0]
+    for axes, (stage, rows) in zip(panels, stages, strict=True):
+        first = stage == "reconstruction"
+        title, unit, scale = (
+            ("first stage", "MAE, kPa", REFERENCE_KPA) if first else (stage, "loss", 1)
+        )
         for split in "training", "validation":
             losses = [scale * row[f"{split}_loss"] for row in rows]
             axes.plot([row["epoch"] for row in rows], losses, ".-", label=split)
-        axes.set(title=title, xlabel="epoch", ylabel=label, yscale="log")
+        axes.set(title=title, xlabel="epoch", ylabel=unit, yscale="log")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.yaxis.set(
             major_locator=LogLocator(subs=(1, 2, 3, 5, 7)), minor_formatter=NullFormatter()

@@ -14,7 +14,7 @@ from shearsim import demo
 from shearsim.base import InputError
 from shearsim.imaging.metrics import map_scores
 from shearsim.train import evaluate, load_model
-from shearsim.train.baseline import time_of_flight_map
+from shearsim.train.classical import time_of_flight_map
 from shearsim.train.published import published
 from shearsim.train.scores import Scores
 from shearsim.train.settings import load_settings

@@ -19,9 +19,10 @@ from shearsim.base import InputError, RunError, StoreError
 from shearsim.train import WaveDataset, fit, load_model, loop, tasks
 from shearsim.train.devices import Machine
 from shearsim.train.run import Run
-from shearsim.train.settings import STAGES, Settings, Stage, load_settings
+from shearsim.train.settings import MODELS, Settings, Stage, load_settings
 from tests.helpers import contents, flip_bit, invoke, run, start, wait_for
 
+STAGES = MODELS["paper"]
 QUIET = {"device": "cpu", "progress": False}
 
 

@@ -1,6 +1,7 @@
-"""The two-dimensional blocks that both stages are built from."""
+"""The blocks that the networks share."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,10 +10,50 @@ from torch.nn import functional as F
 # Each encoder halves its input three times.
 STRIDE = 8
 
+type Triple = tuple[int, int, int]
+
 
 def conv_norm_relu(inputs: int, outputs: int) -> nn.Sequential:
     convolution = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+def conv3d_norm_relu(
+    inputs: int, outputs: int, kernel: Triple, stride: Triple = (1, 1, 1)
+) -> nn.Sequential:
+    padding: Any = tuple(length // 2 for length in kernel)
+    convolution = nn.Conv3d(inputs, outputs, kernel, stride, padding, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm3d(outputs), nn.ReLU(inplace=True))
+
+
+def in_rows(movie: Tensor, pool: int) -> Tensor:
+    """(..., axial, lateral), with every `pool` rows averaged into one.
+
+    A matrix product is several times faster than a mean over so short an axis.
+    """
+    lines = movie.shape[-1]
+    mean = torch.eye(lines, dtype=movie.dtype, device=movie.device).repeat(pool, 1) / pool
+    with torch.autocast(movie.device.type, enabled=False):
+        return movie.reshape(*movie.shape[:-2], -1, pool * lines) @ mean
+
+
+class Convolution(nn.Conv2d):
+    """It starts out scaling its input's size by `gain`, as a network with no normalising needs."""
+
+    def __init__(
+        self, inputs: int, outputs: int, gain: float = 1, kernel: Any = 1, **options: Any
+    ) -> None:
+        super().__init__(inputs, outputs, kernel, **options)
+        nn.init.normal_(self.weight, std=gain / self.weight[0].numel() ** 0.5)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+
+class Dense(Convolution):
+    """A linear layer on the last axis. Being a convolution, it takes Muon's steps."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return F.linear(features, self.weight.flatten(1), self.bias)
 
 
 def store_channels_last(network: nn.Module) -> None:

@@ -26,25 +26,26 @@ class ConvLSTM(nn.Module):
     A frame is (batch, windows, channels, height, width).
     """
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, windows: int = WINDOWS) -> None:
         super().__init__()
-        channels = WINDOWS * width
-        self.gates = nn.Conv2d(2 * channels, 4 * channels, 3, padding=1, groups=WINDOWS)
+        channels = windows * width
+        self.gates = nn.Conv2d(2 * channels, 4 * channels, 3, padding=1, groups=windows)
         assert self.gates.bias is not None
         # PyTorch's small first weights would lose the signal over three layers.
         self.gates.weight.data *= 3
         # The forget gates start open.
-        self.gates.bias.data.view(WINDOWS, 4, width)[:, 1] += 1
+        self.gates.bias.data.view(windows, 4, width)[:, 1] += 1
 
     def forward(self, frames: list[Tensor]) -> list[Tensor]:
         outputs: list[Tensor] = []
         memory: Tensor | float = 0.0
+        windows = self.gates.groups
         for frame in frames:
             # The first hidden state is zero, so its half of the convolution is left out.
             inputs = torch.cat([frame, outputs[-1]], 2) if outputs else frame
             weight = self.gates.weight if outputs else self.gates.weight[:, : frame.shape[2]]
-            gates = F.conv2d(inputs.flatten(1, 2), weight, self.gates.bias, 1, 1, groups=WINDOWS)
-            enter, keep, show, new = gates.unflatten(1, (WINDOWS, 4, -1)).unbind(2)
+            gates = F.conv2d(inputs.flatten(1, 2), weight, self.gates.bias, 1, 1, groups=windows)
+            enter, keep, show, new = gates.unflatten(1, (windows, 4, -1)).unbind(2)
             memory = torch.addcmul(keep.sigmoid() * memory, enter.sigmoid(), new.tanh())
             outputs.append(show.sigmoid() * memory.tanh())
         return outputs

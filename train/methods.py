@@ -1,0 +1,59 @@
+"""A trained model or a classical estimator, behind one interface."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from shearsim.base import RunError, suggestion
+from shearsim.datasets.launchers import usable_cores
+from shearsim.datasets.recipe import Recipe
+from shearsim.train.classical import CLASSICAL
+from shearsim.train.devices import Machine, use_cpu
+from shearsim.train.mapper import Mapper
+from shearsim.train.run import DESCRIPTION, SHIPPED, Run
+from shearsim.train.settings import Valid
+from shearsim.train.validity import Estimate
+
+type MethodLike = str | os.PathLike[str] | None
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    """The model's, or the classical estimator's."""
+    run: Run | None = None
+    model: Mapper | None = None
+
+    @classmethod
+    def open(cls, method: MethodLike = None, device: str = "auto") -> "Method":
+        """A run's folder, a shipped model or a classical estimator. By default, `compact`."""
+        machine, name = Machine(device=device), str(method).lower().replace("-", "_")
+        if method is not None and not (Path(method) / DESCRIPTION).exists():
+            if name in CLASSICAL:
+                return cls(name)
+            known = [*os.listdir(SHIPPED), *(name.replace("_", "-") for name in CLASSICAL)]
+            if name not in known and not Path(method).exists():
+                hint = suggestion(name, known)
+                raise RunError(f"{method} does not exist, and is no built-in method; {hint}")
+        run = Run.open(method)
+        use_cpu(usable_cores())
+        return cls(run.settings.model, run, run.load().to("cuda" if machine.gpu else "cpu"))
+
+    @property
+    def valid(self) -> Valid | None:
+        return self.model.settings.valid if self.model else None
+
+    def estimate(self, movies: np.ndarray, recipe: Recipe) -> Estimate:
+        """From one phantom's movies, which lie on the recipe's grid."""
+        if self.model:
+            return self.model.estimate(movies)
+        # The estimators square what they are given, in single precision.
+        return Estimate(CLASSICAL[self.name](movies / np.abs(movies).max(), recipe))
+
+    def outputs(self, estimate: Estimate) -> dict[str, Estimate]:
+        """What is scored, by name. The final map is last."""
+        if estimate.first_stage is None:
+            return {self.name: estimate}
+        return {"first_stage": Estimate(estimate.first_stage), "denoised": estimate}

@@ -1,0 +1,60 @@
+"""The models of one stage, and the choice among all the models."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from shearsim.train.grid import REFERENCE_KPA, Grid
+from shearsim.train.mapper import Mapper
+from shearsim.train.networks.blocks import in_rows
+from shearsim.train.networks.compact import Compact
+from shearsim.train.networks.densenet import DenseNet3D
+from shearsim.train.networks.dswe import DSWENet
+from shearsim.train.networks.familiarity import Familiarity
+from shearsim.train.settings import Settings
+from shearsim.train.stack import Stack
+from shearsim.train.validity import Estimate
+
+
+class CompactModel(Mapper):
+    def __init__(self, settings: Settings, grid: Grid) -> None:
+        super().__init__(settings, grid)
+        with self._seeded():
+            self.compact = Compact(grid, settings.compact.width)
+        self.familiarity = Familiarity(self.compact.features)
+
+    def forward(self, movies: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The modulus in kPa, the mask and the strangeness, of a batch of phantoms."""
+        fields = self.compact(in_rows(movies, self.grid.pool))
+        return fields.modulus_kpa, fields.logit > 0, self.familiarity(fields.features)
+
+    def _estimate(self, movies: np.ndarray) -> Estimate:
+        modulus, mask, strangeness = (
+            t[0].numpy(force=True) for t in self(self._tensor(movies[None]))
+        )
+        return Estimate(modulus, mask, strangeness=float(strangeness))
+
+
+class RegionalModel(Mapper):
+    """One network maps each push's region, and the regions are merged."""
+
+    def __init__(self, settings: Settings, grid: Grid) -> None:
+        super().__init__(settings, grid)
+        ((self.stage, stage),) = settings.stages.items()
+        kind = DenseNet3D if settings.model == "neidhardt" else DSWENet
+        with self._seeded():
+            self.add_module(self.stage, kind(stage.width, grid.pool))
+
+    def _estimate(self, movies: np.ndarray) -> Estimate:
+        regions = self._tensor(np.stack(self._regions(movies))).split(8)
+        moduli, masks = zip(*map(self.get_submodule(self.stage), regions), strict=True)
+        mask = None if masks[0] is None else self._merged(masks) > 0.5
+        return Estimate(self._merged(moduli) * REFERENCE_KPA, mask)
+
+    def _merged(self, parts: tuple[Tensor, ...]) -> np.ndarray:
+        return self.grid.merge(torch.cat(parts).numpy(force=True))
+
+
+def new_model(settings: Settings, grid: Grid) -> Mapper:
+    kinds = {"compact": CompactModel, "paper": Stack, "paper-patch": Stack}
+    return kinds.get(settings.model, RegionalModel)(settings, grid)
