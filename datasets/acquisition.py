@@ -62,7 +62,7 @@ class Acquisition(Model):
     offset_mm: Number | None = None
     """from each push to its first line's left edge, if the lines move with the push"""
     push_x_mm: Annotated[tuple[Number, ...], BeforeValidator(_listed)] | None = None
-    """or else where each push lies, on the file's lateral axis or from its left edge"""
+    """or, if they stay, where each push lies on their axis or from their left edge"""
     spacing_mm: Number | None = None
     """from each push to the next"""
     focus_mm: Number | None = None

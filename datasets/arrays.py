@@ -17,7 +17,6 @@ from shearsim.base import InputError
 from shearsim.simulate.experiment import MAX_TRACKED_VALUES
 
 SUFFIXES = (".npy", ".npz", ".mat", ".h5", ".hdf5")
-_NOT_NUMBERS = ("cell", "char", "function", "object", "opaque", "sparse", "struct")
 _DAMAGE = (OSError, ValueError, EOFError, IndexError, TypeError, zlib.error, zipfile.BadZipFile)
 
 
@@ -46,7 +45,7 @@ def require_size(shape: tuple[int, ...]) -> None:
 
 
 def arrays_in(path: Path) -> dict[str, Array]:
-    """By name, none of them read yet. The one array of a .npy file is named ""."""
+    """By name. The one array of a .npy file is named ""."""
     suffix = path.suffix.lower()
     if not path.is_file():
         raise InputError("there is no such file")
@@ -59,11 +58,7 @@ def arrays_in(path: Path) -> dict[str, Array]:
         if suffix == ".npz":
             return _zipped(path)
         if suffix == ".mat" and not h5py.is_hdf5(path):
-            return {
-                name: Array(shape, functools.partial(_from_mat, path, name))
-                for name, shape, kind in scipy.io.whosmat(path)
-                if kind not in _NOT_NUMBERS
-            }
+            return _mat(path)
         return _hdf5(path)
 
 
@@ -75,8 +70,13 @@ def _readable() -> Iterator[None]:
         raise InputError(f"it cannot be read: {error}") from None
 
 
-def _from_mat(path: Path, name: str) -> np.ndarray:
-    return scipy.io.loadmat(path, variable_names=[name])[name]
+def _mat(path: Path) -> dict[str, Array]:
+    """It is read whole: SciPy cannot list a file with MATLAB's objects. Its arrays end at 2 GB."""
+    return {
+        name: Array(values.shape, functools.partial(np.asarray, values))
+        for name, values in scipy.io.loadmat(path).items()
+        if type(values) is np.ndarray and values.dtype.kind in "biufc" and name[0] != "_"
+    }
 
 
 def _zipped(path: Path) -> dict[str, Array]:

@@ -52,11 +52,11 @@ def import_movies(
                 for recording in from_files(scan.files, acquisition, like):
                     spool.add(scan, recording)
             advance(1)
-        text = _toml(_simulating(spool.recipe, spool.columns()))
+        text = _toml(_simulating(spool.recipe, columns := spool.columns()))
         path = target.with_suffix(".recipe.toml")
         if path.exists() and path.read_text() != text:
             raise StoreError(f"{path} holds another recipe. It is untouched; move it away")
-        spool.write(Folder(str(folder)))
+        spool.write(Folder(str(folder)), columns)
         write_atomically(path, text.encode())
     return path
 
@@ -85,16 +85,19 @@ class _Spool:
 
     def columns(self) -> dict[str, np.ndarray]:
         scans, parameters, movies, _ = map(list, zip(*self.rows, strict=True))
-        pairs = zip(scans, movies, strict=True)
-        groups = [code_of(scan.group.encode()) if scan.group else movie for scan, movie in pairs]
+        groups, firsts = [], dict[str, int]()
+        for scan, movie in zip(scans, movies, strict=True):
+            # Movies that share one row's labels are of one phantom.
+            own = movie if scan.labels == labels.Labels() else firsts.setdefault(scan.where, movie)
+            groups.append(code_of(scan.group.encode()) if scan.group else own)
         columns = dict(zip(PARAMETERS, np.array(parameters, float).T, strict=True))
         return columns | {
             "split": splits_by_group(scans, groups, movies),
             "group": np.array(groups),
         }
 
-    def write(self, folder: Folder) -> None:
-        recipe, columns = self.recipe.replace(**_AS_RECORDED), self.columns()
+    def write(self, folder: Folder, columns: dict[str, np.ndarray]) -> None:
+        recipe = self.recipe.replace(**_AS_RECORDED)
         attrs = new_attributes(recipe, 0, columns, IMPORTED)
         attrs["shearsim_id"] = digest([attrs["shearsim_id"], [row[2:] for row in self.rows]])
         store = Store(folder, attrs, recipe, columns)

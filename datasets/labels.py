@@ -8,10 +8,15 @@ from scipy import ndimage
 
 from shearsim.base import InputError, Model, Positive, named
 from shearsim.datasets.arrays import SUFFIXES, arrays_in
+from shearsim.datasets.layouts import step_of
 from shearsim.datasets.recipe import PARAMETERS, Recipe
-from shearsim.datasets.recordings import Recording, step_of
+from shearsim.datasets.recordings import Recording
 
 UNKNOWN = 255
+_WHICH_WAY = (
+    "an axis of the movie falls, so a picture might be either way round; "
+    "give the mask as an array, in the movie's own order"
+)
 
 
 class Labels(Model):
@@ -32,6 +37,8 @@ class Labels(Model):
             if self.mask:
                 with named(f"mask {self.mask}: "):
                     mask = _on_grid(_mask(self.mask), recording, recipe)
+                    if recording.turned and self.mask.suffix.lower() not in SUFFIXES:
+                        raise InputError(_WHICH_WAY)
                     if mask.any() and not (self.inclusion_kpa or self.modulus):
                         raise InputError("give its inclusion_kpa too")
             if self.modulus:
@@ -87,6 +94,8 @@ def _mask(path: Path) -> np.ndarray:
         raise InputError("it has more than two levels; draw the lesion white on black")
     if inside[[0, 0, -1, -1], [0, -1, 0, -1]].all():
         raise InputError("all its corners are bright; draw the lesion white on black")
+    if np.sum(ndimage.binary_fill_holes(inside) & ~inside) > inside.sum() / 2:
+        raise InputError("it is an outline; fill the lesion in")
     return inside
 
 
@@ -112,5 +121,6 @@ def _on_grid(image: np.ndarray, recording: Recording, recipe: Recipe) -> np.ndar
     for own in (len(recording.axial_mm), lines), tuple(map(len, shares)):
         if image.shape == own[::-1] != own:
             raise InputError(f"its shape is {image.shape}; it must be (axial, lateral)")
+    image = np.flip(image, recording.turned)
     pairs = zip(shares, image.shape, strict=True)
     return image[np.ix_(*((share * size).astype(int).clip(0, size - 1) for share, size in pairs))]

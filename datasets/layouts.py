@@ -19,15 +19,15 @@ class Layout(NamedTuple):
     mm: float
     """Millimetres in its unit of length."""
     ms: float
-    known: dict[str, Any]
+    arfi: bool = True
+    """Whether it is in µm, with its lines counted from the push."""
 
 
-_ARFI = {"unit": "um", "push_x_mm": 0}
 LAYOUTS = {
-    "shearsim": Layout("arfidata_pushes", "axial", "lat", "t", 1, 1000, _ARFI),
-    "Duke": Layout("arfidata", "axial", "lat", "t", 1, 1000, _ARFI),
-    "QIBA": Layout("arfidata", "axial", "lat", "T", 10, 1, _ARFI),
-    "Mayo": Layout("Uz", "z", "x", "t", 1000, 1000, {}),
+    "shearsim": Layout("arfidata_pushes", "axial", "lat", "t", 1, 1000),
+    "Duke": Layout("arfidata", "axial", "lat", "t", 1, 1000),
+    "QIBA": Layout("arfidata", "axial", "lat", "T", 10, 1),
+    "Mayo": Layout("Uz", "z", "x", "t", 1000, 1000, arfi=False),
 }
 
 
@@ -78,19 +78,32 @@ def _in_layout(arrays: dict[str, Array], layout: Layout, given: Acquisition) -> 
     # Duke's meshes count depth downwards from zero as negative.
     axial = -axial if (axial <= 0).all() else axial
     coordinates = {"axial": axial * layout.mm, "lateral": lateral * layout.mm}
-    coordinates["time"] = time * layout.ms
-    movie, known = arrays[layout.movie], dict(layout.known)
-    axes = ["axial", "lateral", "time"]
+    coordinates["time"] = clock = _clock(time * layout.ms, given.frame_rate_khz)
+    movie, axes = arrays[layout.movie], ["axial", "lateral", "time"]
+    known: dict[str, Any] = {"unit": "um"} if layout.arfi else {}
+    if layout.arfi and given.push_x_mm is None and len(x := coordinates["lateral"]) > 1:
+        known |= {"push_x_mm": 0, "offset_mm": x.min() - abs(step_of(x)) / 2}
     if layout is LAYOUTS["shearsim"] and len(movie.shape) == 4:
         axes.append("push")
-        if "tracked_x_mm" in arrays and movie.shape[3] > 1:
-            known["spacing_mm"] = np.diff(vector("tracked_x_mm")[:: len(lateral)])[0]
-    if given.offset_mm is not None:
-        known.pop("push_x_mm", None)
-    if "numrefs" in arrays and time.min() >= 0 and given.push_ms is None:
+        if "tracked_x_mm" in arrays and given.push_x_mm is None:
+            first, *others = vector("tracked_x_mm")[:: len(lateral)] - lateral[0]
+            known |= {"push_x_mm": first, "spacing_mm": others[0] - first if others else None}
+    if "numrefs" in arrays and time.min() >= 0:
         before = int(vector("numrefs")[0])
         if not 0 <= before < len(time):
             raise InputError(f"numrefs: {before} is outside 0..{len(time) - 1}")
-        rate = given.frame_rate_khz
-        known["push_ms"] = before / rate if rate else coordinates["time"][before]
+        known["push_ms"] = clock[before]
     return Found(movie, given.over(axes=axes, **known), coordinates)
+
+
+def _clock(time_ms: np.ndarray, rate_khz: float | None) -> np.ndarray:
+    """A frame rate that is given rescales the file's clock, and keeps its zero."""
+    if not rate_khz:
+        return time_ms
+    step = step_of(time_ms) if len(time_ms) > 1 else 0
+    return (np.arange(len(time_ms)) + (time_ms[0] / step if step > 0 else 0)) / rate_khz
+
+
+def step_of(axis: np.ndarray) -> float:
+    """The usual step, without the rounding errors of coordinates in single precision."""
+    return float(f"{np.median(np.diff(axis)):.5g}")

@@ -10,7 +10,7 @@ from scipy.integrate import cumulative_trapezoid
 from shearsim.base import InputError, named
 from shearsim.datasets.acquisition import AXES, MICROMETRES, Acquisition
 from shearsim.datasets.arrays import arrays_in, require_size
-from shearsim.datasets.layouts import Found, find_movie
+from shearsim.datasets.layouts import Found, find_movie, step_of
 from shearsim.datasets.reader import read_field
 from shearsim.datasets.recipe import Recipe
 from shearsim.datasets.store import Store
@@ -32,17 +32,14 @@ class Recording(NamedTuple):
     """(push, lateral): each line, from its push."""
     push_x_mm: np.ndarray
     acquisition: Acquisition
+    turned: tuple[int, ...] = ()
+    """Which of the axial (0) and lateral (1) axes fall in the file."""
 
     @property
     def window(self) -> Box:
         """All the pushes' lines together, to their pixels' outer edges."""
         x, z = self.push_x_mm[:, None] + self.lateral_mm, self.axial_mm
         return Box(x.min(), x.max(), z[0], z[-1]).grown(step_of(x[0]) / 2, step_of(z) / 2)
-
-
-def step_of(axis: np.ndarray) -> float:
-    """The usual step, without the rounding errors of coordinates in single precision."""
-    return float(f"{np.median(np.diff(axis)):.5g}")
 
 
 def from_store(store: Store, samples: np.ndarray) -> Iterator[Recording]:
@@ -133,7 +130,7 @@ def _coordinates(
             and abs(np.sign(np.diff(values)).sum()) < len(values) - 1
         ):
             raise InputError(f"its {name} coordinates neither rise nor fall throughout")
-    time = np.arange(frames) / known.frame_rate_khz if known.frame_rate_khz else coordinates["time"]
+    time = coordinates.get("time", np.arange(frames) / (known.frame_rate_khz or 1))
     z = _spaced(coordinates.get("axial"), known.top_mm, known.axial_step_mm, rows)
     x = _spaced(coordinates.get("lateral"), known.offset_mm, known.lateral_step_mm, lines)
     given = np.array(known.push_x_mm or [like.push.x_mm])
@@ -142,7 +139,7 @@ def _coordinates(
     positions = (
         given if len(given) == pushes else given + (known.spacing_mm or 0) * np.arange(pushes)
     )
-    lateral = x - given[:, None] if known.offset_mm is None else x
+    lateral = x - positions[:, None] if known.offset_mm is None else x
     return time - (known.push_ms or 0), z, np.broadcast_to(lateral, (pushes, lines)), positions
 
 
@@ -173,6 +170,6 @@ def _recording(movies: np.ndarray, axes: tuple[np.ndarray, ...], known: Acquisit
         movies, time = movies[:, before:] - movies[:, :before].mean(1, keepdims=True), time[before:]
     if (movies.min((1, 2, 3)) == movies.max((1, 2, 3))).any():
         raise InputError("a push's movie is constant")
-    return Recording(
-        movies * np.float32(MICROMETRES[length]), time, z[a], lateral[:, x], positions, known
-    )
+    turned = tuple(axis for axis, order in enumerate((a, x)) if order.step < 0)
+    movies = movies * np.float32(MICROMETRES[length])
+    return Recording(movies, time, z[a], lateral[:, x], positions, known, turned)

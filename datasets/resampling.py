@@ -5,11 +5,12 @@ from scipy import ndimage
 from scipy.interpolate import make_interp_spline
 
 from shearsim.base import InputError, named
+from shearsim.datasets.layouts import step_of
 from shearsim.datasets.recipe import Recipe
-from shearsim.datasets.recordings import Recording, step_of
+from shearsim.datasets.recordings import Recording
 
 # Tissue is simulated this far to the sides of, and below, all that is pushed or tracked.
-_ROOM_MM = 6.25
+ROOM_MM = 6.25
 # The longest steps that are interpolated over, as multiples of the grid's own.
 _COARSEST = {"time": 1.61, "depth": 4.01, "lateral": 0.72}
 _SPACING_TOLERANCE_MM = 0.02
@@ -27,7 +28,7 @@ def placed(recording: Recording, recipe: Recipe) -> Recipe:
     if (focus_mm, duration_ms) == (push.z_mm, push.duration_ms):
         return recipe
     shift = focus_mm - push.z_mm
-    _require_cover("depth", "mm", z, tracking.axial_mm + shift, 0.5)
+    _require_cover("depths", "mm", z, tracking.axial_mm + shift, 0.5)
     return recipe.replace(
         domain={"depth_mm": recipe.domain.depth_mm + max(shift, 0)},
         push={"z_mm": focus_mm, "duration_ms": duration_ms},
@@ -53,7 +54,7 @@ def own_recipe(recording: Recording, like: Recipe, nearest_mm: float = 0) -> Rec
 
     Its lines are those that all the pushes have on their longer side, from `nearest_mm` out.
     """
-    time, z, lateral, x, known = recording[1:]
+    time, z, lateral, x, known = recording[1:6]
     spacing = round(float(np.diff(x).mean()), 6) if len(x) > 1 else like.push.spacing_mm
     if np.abs(x - x[0] - spacing * np.arange(len(x))).max() > _SPACING_TOLERANCE_MM:
         raise InputError("push_x_mm: the pushes must be evenly spaced")
@@ -64,18 +65,20 @@ def own_recipe(recording: Recording, like: Recipe, nearest_mm: float = 0) -> Rec
     lines = lines[(lines if high >= -low else -lines) > nearest_mm - 0.01 * step]
     if len(lines) < 2:
         raise InputError(f"the pushes share fewer than 2 lines, {nearest_mm:g} mm or more away")
+    # Rounding must not carry a line under the push over to the other side.
+    lines -= min(lines[0], 0) if high >= -low else max(lines[-1], 0)
     if z[0] < -1e-6:
         raise InputError(f"top_mm: the first row lies at a depth of {z[0]:g} mm, above the tissue")
     reach = np.add.outer([0, spacing * (len(x) - 1)], [0, *lines[[0, -1]]])
     focus_mm = float(z[0] + z[-1]) / 2 if known.focus_mm is None else known.focus_mm
     return like.replace(
         domain={
-            "width_mm": max(round(np.ptp(reach) + 2 * _ROOM_MM), like.domain.width_mm),
-            "depth_mm": max(round(max(z[-1], focus_mm) + _ROOM_MM), like.domain.depth_mm),
+            "width_mm": max(round(np.ptp(reach) + 2 * ROOM_MM), like.domain.width_mm),
+            "depth_mm": max(round(max(z[-1], focus_mm) + ROOM_MM), like.domain.depth_mm),
         },
         push={
             "count": len(x),
-            "x_mm": round(_ROOM_MM - reach.min(), 6),
+            "x_mm": round(ROOM_MM - reach.min(), 6),
             "spacing_mm": spacing,
             "z_mm": round(focus_mm, 6),
             "duration_ms": known.push_duration_ms or like.push.duration_ms,
@@ -83,7 +86,7 @@ def own_recipe(recording: Recording, like: Recipe, nearest_mm: float = 0) -> Rec
         tracking={
             "frames": int(time[-1] / frame_ms + 0.01) + 1,
             "frame_rate_khz": float(f"{1 / frame_ms:.4g}"),
-            "offset_mm": round(lines[0] - step / 2, 6),
+            "offset_mm": round(lines[0] - step / 2, 10),
             "lateral_pixels": len(lines),
             "lateral_step_mm": step,
             "top_mm": round(z[0] - axial_step / 2, 6) + 1e-9 * (z[0] < 1e-6),
@@ -101,7 +104,7 @@ def on_grid(recording: Recording, recipe: Recipe, strict: bool = True) -> np.nda
     """
     movies, time, z = recording[:3]
     tracking = recipe.tracking
-    if time[0] > 0.01 * step_of(time):
+    if time[0] > 0.5 * step_of(time):
         if strict and time[0] > 2.01 * max(step_of(time), 1 / tracking.frame_rate_khz):
             raise InputError(
                 f"the first frame is {time[0]:g} ms after the push begins, and the model takes "

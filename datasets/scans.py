@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shearsim.base import InputError
+from shearsim.base import InputError, suggestion
 from shearsim.datasets.arrays import SUFFIXES
 from shearsim.datasets.labels import Labels
 from shearsim.datasets.splits import SPLITS, Split, deal, split_code
@@ -39,13 +39,15 @@ def read_scans(source: Path) -> list[Scan]:
     optional = *_FILES, *_NUMBERS, *_GROUPS, "split"
     sheet = Sheet(source, required=("movie",), optional=optional, numeric=_NUMBERS)
     groups = [name for name in _GROUPS if name in sheet.names]
-    others = [name for name in sheet.names if name and name not in ("movie", *optional)]
-    # A column that is passed over might be the patient's, who would then lie in several splits.
-    if len(groups) > 1 or (others and not groups):
-        raise InputError(
-            f"{source.name} has the columns {', '.join(groups or others)}; call the one that keeps "
-            "scans together group, and give no other. Without groups, remove them"
-        )
+    if len(groups) > 1:
+        raise InputError(f"{source.name} has {' and '.join(groups)}; only one can be the group")
+    # A column that was passed over might be the patient's, the split or the mask.
+    for name in filter(None, sheet.names):
+        if name not in ("movie", *optional) and not name.startswith(("note", "comment")):
+            raise InputError(
+                f"{source.name} has an unknown column {name}; {suggestion(name, optional)} "
+                '(or start its name with "note", to have it passed over)'
+            )
     return [_scan(sheet, index, groups, source.parent) for index in range(len(sheet.rows))]
 
 

@@ -32,6 +32,21 @@ def fading(frames: int) -> np.ndarray:
     return (np.sin(np.pi / 2 * np.minimum(left, 1)) ** 2).astype(np.float32)
 
 
+def in_bands(movie: np.ndarray, rows: int) -> np.ndarray:
+    """With every `rows` rows summed into one. The last band may have fewer."""
+    band = np.arange(movie.shape[-2]) // max(rows, 1)
+    return (band == np.arange(band[-1] + 1)[:, None]).astype(np.float32) @ movie
+
+
+def mean_frequency_khz(movie: np.ndarray, frame_rate_khz: float, rows: int) -> float:
+    """Of the particle velocity that neighbouring bands of rows share, which noise is not."""
+    spectra = np.fft.rfft(np.diff(in_bands(movie, rows), axis=-3), axis=-3)
+    shared = np.moveaxis(spectra[..., 1:, :] * spectra[..., :-1, :].conj(), -3, 0).real
+    power = shared.reshape(len(shared), -1).sum(1).clip(0)
+    khz = np.fft.rfftfreq(movie.shape[-3] - 1, 1 / frame_rate_khz)
+    return float(khz @ power / power.sum()) if power.any() else np.inf
+
+
 def vertex(values: np.ndarray, top: np.ndarray) -> np.ndarray:
     """How far from `top` a parabola through it and its neighbours peaks. NaN if they are flat."""
     before, at, after = (

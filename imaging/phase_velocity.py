@@ -15,9 +15,9 @@ _AXIAL_WAVENUMBERS = 5
 class LPVI(Model):
     """An estimator. Only waves that travel away from the push count."""
 
-    low_khz: Positive = 0.5
+    low_khz: Positive = 0.6
     """The lowest frequency."""
-    high_khz: Positive = 0.9
+    high_khz: Positive = 1.2
     """The highest. A pixel's slowness is the median over the frequencies."""
     frequencies: Count = 5
     window_mm: Positive = 4.0

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from shearsim.imaging.movies import in_bands
+
 _BAND_MM = 2.0
 
 
@@ -21,9 +23,7 @@ class Signs(NamedTuple):
     @classmethod
     def of(cls, movies: np.ndarray, axial_step_mm: float, lateral_mm: np.ndarray) -> "Signs":
         """From (push, time, axial, lateral). `lateral_mm` is each line's offset from its push."""
-        depth = movies.shape[2]
-        band = np.arange(depth) // max(round(_BAND_MM / axial_step_mm), 1)
-        bands = (band == np.arange(band[-1] + 1)[:, None]).astype(np.float32) @ movies
+        bands = in_bands(movies, round(_BAND_MM / axial_step_mm))
         with np.errstate(invalid="ignore", divide="ignore"):
             bands /= np.abs(bands).max((1, 2, 3), keepdims=True)
             swing = bands - bands.mean(1, keepdims=True)

@@ -4,6 +4,7 @@ import sys
 import time
 from pathlib import Path
 
+import h5py
 from typer.testing import CliRunner
 
 from shearsim import cli
@@ -76,3 +77,13 @@ def flip_bit(path, share=0.3):
     data = bytearray(path.read_bytes())
     data[int(share * len(data))] ^= 1
     path.write_bytes(data)
+
+
+def save_v73(path, arrays):
+    """As MATLAB's `save -v7.3` does: HDF5 after a header, with each array's axes reversed."""
+    with h5py.File(path, "w", userblock_size=512) as file:
+        for name, values in arrays.items():
+            file[name] = values.T
+            file[name].attrs["MATLAB_class"] = b"single"
+    with open(path, "r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")

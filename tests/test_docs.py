@@ -7,12 +7,14 @@ from pathlib import Path
 import pytest
 
 import shearsim
+from shearsim.datasets.acquisition import load_acquisition
 from shearsim.datasets.plan import Plan
+from shearsim.datasets.scans import read_scans
 from shearsim.train.settings import load_settings
 from tests.helpers import invoke
 from tools.pages import DOCS, references
 
-PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [*sorted(DOCS.parent.glob("*.md")), *sorted(DOCS.glob("*.md"))]
 
 
 def examples(page):
@@ -30,6 +32,10 @@ def test_examples_run(page, paper, tmp_path, monkeypatch):
             exec(text, names)
         elif language == "toml" and page.name == "training.md":
             assert load_settings("example") != load_settings()
+        elif language == "toml" and page.name == "scans.md":
+            assert load_acquisition("example").axes
+        elif language == "csv" and page.name == "scans.md":
+            assert len(read_scans(Path("example"))) == text.count("\n") - 1
         elif language == "toml":
             assert shearsim.load_recipe("example") != shearsim.load_recipe("paper")
         elif language == "csv":

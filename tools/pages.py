@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from shearsim.datasets.acquisition import Acquisition
 from shearsim.datasets.card import markdown_table
 from shearsim.datasets.recipe import Recipe
 from shearsim.train.settings import Settings
@@ -42,21 +43,24 @@ def _keys(model: type[BaseModel], unset: str) -> str:
         for name, f in model.model_fields.items()
         if name in model.__annotations__ and not isinstance(f.default, BaseModel)
     ]
-    return markdown_table(["key", "default", "meaning"], rows)
+    return markdown_table(["key", "default", "meaning"], rows) if rows else ""
 
 
 def _sections(whole: type[BaseModel], unset: str) -> str:
+    tables = {n: type(f.default) for n, f in whole.model_fields.items()}
     return "\n\n".join(
-        f"### `[{name}]`\n\n{type(field.default).__doc__}\n\n{_keys(type(field.default), unset)}"
-        for name, field in whole.model_fields.items()
-        if isinstance(field.default, BaseModel)
+        f"### `[{name}]`\n\n{table.__doc__}\n\n{_keys(table, unset)}".strip()
+        for name, table in tables.items()
+        if issubclass(table, BaseModel)
     )
 
 
 def references() -> dict[str, str]:
     """The pages that hold a reference, as they should be."""
     settings = f"{_keys(Settings, '')}\n\n{_sections(Settings, '')}"
+    keys = [[f"`{name}`", field.description] for name, field in Acquisition.model_fields.items()]
     return {
+        "scans.md": with_part("scans.md", "keys", markdown_table(["key", "meaning"], keys)),
         "recipes.md": with_part("recipes.md", "reference", _sections(Recipe, '`"window"`')),
         "training.md": with_part("training.md", "settings", settings),
     }

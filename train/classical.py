@@ -6,15 +6,19 @@ import numpy as np
 from scipy import ndimage
 
 from shearsim.datasets.recipe import Recipe
+from shearsim.imaging.movies import mean_frequency_khz
 from shearsim.imaging.phase_velocity import LPVI
 from shearsim.imaging.time_of_flight import TimeOfFlight
+from shearsim.simulate.experiment import Tracking
 from shearsim.train.grid import Grid
 
 # These, and the defaults of LPVI, were chosen on validation splits of `paper`, at 11 dB.
 _AVERAGE_MM = 3.1
-_HIGH_KHZ = 1.5
+_LOW_KHZ, _HIGH_KHZ = 1.0, 1.5
 _FIT_MM = 2.1
 _MEDIAN_MM = 1.0
+# The mean frequency of its waves is always above this.
+_SHARP_KHZ = 0.38
 
 
 def time_of_flight_map(movies: np.ndarray, recipe: Recipe) -> np.ndarray:
@@ -23,21 +27,29 @@ def time_of_flight_map(movies: np.ndarray, recipe: Recipe) -> np.ndarray:
     rows = _odd(_AVERAGE_MM / tracking.axial_step_mm)
     smooth = ndimage.uniform_filter1d(movies, rows, axis=-2)
     lines = min(max(_odd(_FIT_MM / tracking.lateral_step_mm), 3), tracking.lateral_pixels)
-    method = TimeOfFlight(high_khz=_HIGH_KHZ, lines=lines)
+    lower = _band_scale(movies, tracking)
+    method = TimeOfFlight(low_khz=lower * _LOW_KHZ, high_khz=lower * _HIGH_KHZ, lines=lines)
     axes = tracking.time_ms, tracking.lateral_mm
     return _map(lambda chosen: method.speed_map(smooth[..., chosen, :], *axes), recipe)
 
 
 def lpvi_map(movies: np.ndarray, recipe: Recipe) -> np.ndarray:
-    """Likewise, by local phase velocity. A low frame rate lowers the frequencies."""
+    """Likewise, by local phase velocity."""
     tracking, usual = recipe.tracking, LPVI()
-    lower = min(0.35 * tracking.frame_rate_khz / usual.high_khz, 1)
+    lower = min(0.35 * tracking.frame_rate_khz / usual.high_khz, _band_scale(movies, tracking))
     method = LPVI(low_khz=lower * usual.low_khz, high_khz=lower * usual.high_khz)
     axes = tracking.time_ms, tracking.axial_mm, tracking.lateral_mm
     return _map(lambda chosen: method.speed_map(movies, *axes, chosen), recipe)
 
 
 CLASSICAL = {"time_of_flight": time_of_flight_map, "lpvi": lpvi_map}
+
+
+def _band_scale(movies: np.ndarray, tracking: Tracking) -> float:
+    """A wide push, or viscosity, leaves no wave in the usual band, only the push's near field."""
+    rows = round(1 / tracking.axial_step_mm)
+    mean_khz = mean_frequency_khz(movies, tracking.frame_rate_khz, rows)
+    return float(np.clip((mean_khz / _SHARP_KHZ) ** 1.5, 0.02, 1))
 
 
 def _map(speed_at: Callable[[np.ndarray], np.ndarray], recipe: Recipe) -> np.ndarray:

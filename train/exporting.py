@@ -37,7 +37,8 @@ class _Checked(nn.Module):
 def export_onnx(run: str | os.PathLike[str] | None, output: str | os.PathLike[str]) -> None:
     """The graph takes `displacement` (batch, push, time, axial, lateral) on the model's grid.
 
-    It gives `modulus` in kPa, `mask` and `valid`, as `load_model(run).predict` does.
+    It gives `modulus` in kPa, `mask` and `valid`. That has the checks of range and familiarity,
+    and not those of `imaging.wave_checks`.
     """
     opened = Run.open(run)
     if not isinstance(model := opened.load(), CompactModel):

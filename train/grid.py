@@ -9,6 +9,7 @@ from pydantic import model_validator
 
 from shearsim.base import Count, InputError, Model, Number, Positive
 from shearsim.datasets.recipe import Recipe
+from shearsim.datasets.resampling import ROOM_MM
 from shearsim.imaging.merging import merge_tiles
 from shearsim.simulate.experiment import Tracking, pixel_centres
 from shearsim.train.networks.reconstruction import LEAST_FRAMES, PATCH, PATCH_CENTRE
@@ -51,9 +52,9 @@ class Grid(Model):
         depth_mm = self.axial_pixels * self.axial_step_mm
         reach_mm = abs(self.offset_mm) + self._region_mm + abs(self.spacing_mm) * self.pushes
         right = self.offset_mm >= 0 and self.spacing_mm >= 0
-        push = {"x_mm": 6.25 + reach_mm * (not right), "z_mm": 9.5 + depth_mm / 2}
+        push = {"x_mm": ROOM_MM + reach_mm * (not right), "z_mm": 9.5 + depth_mm / 2}
         return Recipe(
-            domain={"width_mm": 12.5 + reach_mm * (2 - right), "depth_mm": 19 + depth_mm},
+            domain={"width_mm": 2 * ROOM_MM + reach_mm * (2 - right), "depth_mm": 19 + depth_mm},
             push=push | {"count": self.pushes, "spacing_mm": self.spacing_mm},
             tracking=self.model_dump(include=set(Tracking.model_fields)),
             labels={"lateral_step_mm": self.map_step_mm},
@@ -63,7 +64,7 @@ class Grid(Model):
     def _fits_the_networks(self) -> Self:
         for key, least in ("frames", LEAST_FRAMES), ("lateral_pixels", 2), ("axial_pixels", 9):
             if (value := getattr(self, key)) < least:
-                raise ValueError(f"tracking.{key} is {value}; the networks need {least} or more")
+                raise ValueError(f"tracking.{key} is {value}; a map needs {least} or more")
         if (values := self.frames * self.axial_pixels * self.columns) > MAX_REGION_VALUES:
             raise ValueError(f"a region has {values:,} values; the limit is {MAX_REGION_VALUES:,}")
         if np.diff(np.sort(self.starts), append=self.map_pixels).max() > self.columns:

@@ -7,7 +7,7 @@ from torch import Tensor
 from shearsim.train.grid import REFERENCE_KPA, Grid
 from shearsim.train.mapper import Mapper
 from shearsim.train.networks.blocks import in_rows
-from shearsim.train.networks.compact import Compact
+from shearsim.train.networks.compact import Compact, Fields
 from shearsim.train.networks.densenet import DenseNet3D
 from shearsim.train.networks.dswe import DSWENet
 from shearsim.train.networks.familiarity import Familiarity
@@ -24,8 +24,18 @@ class CompactModel(Mapper):
         self.familiarity = Familiarity(self.compact.features)
 
     def forward(self, movies: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The modulus in kPa, the mask and the strangeness, of a batch of phantoms."""
-        fields = self.compact(in_rows(movies, self.grid.pool))
+        """The modulus in kPa, the mask and the strangeness, of a batch of phantoms.
+
+        A network that learned from mirrored phantoms looks both ways, which lowers its error.
+        """
+        rows = in_rows(movies, self.grid.pool)
+        if self.settings.flips:
+            both = self.compact(torch.stack([rows, rows.flip(3)], 1).flatten(0, 1))
+            pairs = [part.unflatten(0, (-1, 2)).unbind(1) for part in both]
+            images = [(upright + mirrored.flip(1)) / 2 for upright, mirrored in pairs[:3]]
+            fields = Fields._make(images + [upright for upright, _ in pairs[3:]])
+        else:
+            fields = self.compact(rows)
         return fields.modulus_kpa, fields.logit > 0, self.familiarity(fields.features)
 
     def _estimate(self, movies: np.ndarray) -> Estimate:

@@ -13,8 +13,8 @@ from shearsim.train.data import WaveDataset
 from shearsim.train.networks.alignment import normalised
 from shearsim.train.networks.blocks import in_rows
 
-# For all the processes of a node. It holds 15,000 of the paper's phantoms.
-CACHE_BYTES = 4 << 30
+# For all the processes of a node. The first holds 14,000 of the paper's phantoms.
+CACHE_BYTES = {"train": 3_800_000_000, "validation": 400_000_000}
 
 
 class PooledPhantoms(WaveDataset):
@@ -23,7 +23,7 @@ class PooledPhantoms(WaveDataset):
     The mean of n rows of white noise is white noise that is n times weaker, so it is added last.
     """
 
-    def __init__(self, *arguments: Any, cache_bytes: int, **options: Any) -> None:
+    def __init__(self, *arguments: Any, processes: int = 1, **options: Any) -> None:
         super().__init__(*arguments, **options)
         grid = self.grid
         movies = grid.pushes, grid.frames, grid.rows, grid.lateral_pixels
@@ -31,7 +31,8 @@ class PooledPhantoms(WaveDataset):
         parts = [("modulus", "f4", image), ("movies", "f2", movies), ("mask", "u1", image)]
         self._entry = np.dtype([*parts, ("kept", "?")], align=True)
         self._firsts = np.cumsum([0, *map(len, self.samples)])
-        count = min(self._firsts[-1], cache_bytes // self._entry.itemsize)
+        room = CACHE_BYTES.get(self.split, 0) // processes
+        count = min(self._firsts[-1], room // self._entry.itemsize)
         # Forked workers share this mapping, and its pages exist only once they are written.
         memory = mmap.mmap(-1, max(count * self._entry.itemsize, 1))
         self._cache = np.frombuffer(memory, self._entry, count)

@@ -32,9 +32,16 @@ from shearsim.train.scores import label
 from shearsim.train.validity import checked
 
 _MARK = "shearsim_prediction"
+_OWN_FILES = {"zarr.json", "modulus", "mask", "valid", "reason", "sample", "axial", "map_lateral"}
 _BLOCK = 256
 # Nearer than this, the motion is the push's own, and has no speed to measure.
 _NEAREST_MM = 2.0
+_MUST_MATCH = {
+    ("push", "duration_ms"): 0.05,
+    ("push", "sigma_x_mm"): 0.05,
+    ("push", "sigma_z_mm"): 0.05,
+    ("material", "density_kg_m3"): 0.005,
+}
 _OTHER_WAYS = "; use --model time-of-flight, or train a model on this acquisition"
 
 type Maps = tuple[int, np.ndarray, np.ndarray, str]
@@ -61,10 +68,10 @@ def predict(
     method, known = Method.open(model, device), load_acquisition(acquisition, **keys)
     like = method.run.recipe if method.run else load_recipe("paper")
     sources = [source] if isinstance(source, str | os.PathLike) else list(source)
-    samples, recordings = _recordings(sources, known, like, split)
+    samples, recordings, own = _recordings(sources, known, like, split)
     first = next(recordings)
     with named(f"{sources[0]}: ", _OTHER_WAYS * bool(method.run)):
-        recipe = _recipe(first, method, like)
+        recipe = _recipe(first, method, own)
         # Every sample of a source has the same geometry, so the first one's refusal is for all.
         movies = on_grid(first, recipe, strict=bool(method.run))
     rest = (on_grid(recording, recipe, strict=False) for recording in recordings)
@@ -94,15 +101,15 @@ def summary(maps: xr.Dataset) -> str:
 
 def _recordings(
     sources: list[Location], known: Acquisition, like: Recipe, split: str | None
-) -> tuple[np.ndarray | None, Iterator[Recording]]:
-    """A store's sample numbers, or None for files; and the recordings."""
+) -> tuple[np.ndarray | None, Iterator[Recording], Recipe]:
+    """A store's sample numbers, recordings and recipe. For files, the first is None."""
     if not sources:
         raise InputError("there is no input")
     first = os.fspath(sources[0])
     if len(sources) > 1 or Path(first).is_file() or first.lower().endswith(SUFFIXES):
         if split is not None:
             raise InputError("split: only a store has splits")
-        return None, from_files(list(map(Path, sources)), known, like)
+        return None, from_files(list(map(Path, sources)), known, like), like
     (store,) = open_complete(first)
     if given := known.model_dump(exclude_none=True):
         raise InputError(f"{', '.join(given)}: a store knows its own acquisition")
@@ -110,20 +117,25 @@ def _recordings(
     samples = np.flatnonzero(codes == (codes if split is None else split_code(split)))
     if not len(samples):
         raise StoreError(f"the {split} split of {first} is empty")
-    return samples, from_store(store, samples)
+    return samples, from_store(store, samples), store.recipe
 
 
-def _recipe(recording: Recording, method: Method, like: Recipe) -> Recipe:
-    """The grid that the method works on."""
-    if not method.run:
-        return own_recipe(recording, like, _NEAREST_MM)
-    trained = [s["recipe"]["push"]["duration_ms"] for s in method.run.lineage if "recipe" in s]
-    declared = recording.acquisition.push_duration_ms
-    if declared and trained and min(abs(declared / ms - 1) for ms in trained) > 0.05:
-        raise InputError(
-            f"the push lasts {declared:g} ms, and the model's {like.push.duration_ms:g}"
-        )
-    return placed(recording, like)
+def _recipe(recording: Recording, method: Method, declared: Recipe) -> Recipe:
+    """The grid that the method works on. A file's `declared` recipe is the model's own."""
+    known, z = recording.acquisition, recording.axial_mm
+    if not (run := method.run):
+        return own_recipe(recording, declared, _NEAREST_MM)
+    if known.push_duration_ms:
+        declared = declared.replace(push={"duration_ms": known.push_duration_ms})
+    trained = [store["recipe"] for store in run.lineage if "recipe" in store]
+    for (table, key), tolerance in _MUST_MATCH.items() if trained else ():
+        value, seen = getattr(getattr(declared, table), key), [one[table][key] for one in trained]
+        if min(abs(value / one - 1) for one in seen) > tolerance:
+            raise InputError(f"{table}.{key} is {value:g}, and the model's {seen[0]:g}")
+    if not trained and len(z) == run.grid.axial_pixels:
+        # A run of format 1 does not know its focus, so any window of its size will do.
+        recording = recording._replace(acquisition=known.replace(focus_mm=z.mean()))
+    return placed(recording, run.recipe)
 
 
 def _maps(sample: int, movies: np.ndarray, method: Method, recipe: Recipe, advance: Any) -> Maps:
@@ -157,6 +169,8 @@ def _vacant(output: Location) -> Path:
             raise StoreError(
                 f"{output} is not empty, and is no prediction. It is untouched"
             ) from None
+        if others := sorted(set(os.listdir(folder.path)) - _OWN_FILES):
+            raise StoreError(f"{output} also holds {others[0]}. It is untouched")
     return folder.path
 
 

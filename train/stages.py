@@ -52,7 +52,10 @@ def fit(
     for the shipped model, to fine-tune.
     """
     parent = None if start is None else Run.open(start)
-    settings = load_settings(settings, _fine_tuning(parent.settings) if parent else None, **changes)
+    defaults = _fine_tuning(parent.settings) if parent else {}
+    if not parent and any(Path(run).glob("*.checkpoint")) and Path(run, DESCRIPTION).exists():
+        defaults["model"] = Run.open(run).settings.model
+    settings = load_settings(settings, defaults, **changes)
     if epochs is not None:
         settings = settings.replace(**{stage: {"epochs": epochs} for stage in settings.stages})
     machine = Machine(device=device, processes=processes, precision=precision, workers=workers)

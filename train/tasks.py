@@ -16,7 +16,7 @@ from shearsim.train.data import Unit, WaveDataset
 from shearsim.train.grid import REFERENCE_KPA
 from shearsim.train.mapper import Mapper
 from shearsim.train.models import CompactModel
-from shearsim.train.pooled import CACHE_BYTES, PooledPhantoms
+from shearsim.train.pooled import PooledPhantoms
 from shearsim.train.settings import Settings, Stage
 from shearsim.train.stack import Stack
 from shearsim.train.team import Team
@@ -113,8 +113,7 @@ class RegionalTask(_FirstTask):
 
 class CompactTask(_FirstTask):
     def __init__(self, model: CompactModel, stores: list[Store], team: Team) -> None:
-        room = CACHE_BYTES // team.on_node
-        super().__init__(model, stores, team, kind=PooledPhantoms, cache_bytes=room)
+        super().__init__(model, stores, team, kind=PooledPhantoms, processes=team.on_node)
         self.model = model
 
     def terms(self, batch: Batch) -> dict[str, Tensor]:

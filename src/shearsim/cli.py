@@ -56,7 +56,7 @@ def demo(
         Path, Argument(metavar="[FOLDER]", help="Where the store, the run and the report go.")
     ] = Path("demo"),
 ) -> None:
-    """Simulate, train, score and report, in a few minutes."""
+    """Simulate, train, score and report, in about a minute."""
     from shearsim import demo
 
     demo.demo(folder)

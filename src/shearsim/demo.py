@@ -1,10 +1,9 @@
-"""The whole pipeline at a size that a laptop gets through in a few minutes."""
+"""The whole pipeline at a size that a laptop gets through in about a minute."""
 
 import sys
 from pathlib import Path
 
 from shearsim.datasets.generate import generate
-from shearsim.datasets.launchers import usable_cores
 from shearsim.datasets.recipe import load_recipe
 from shearsim.report import write_results
 from shearsim.train.evaluation import evaluate
@@ -26,17 +25,7 @@ RECIPE = load_recipe(
     },
     solver={"accuracy": 0.02},
 )
-_SHORT = {
-    "optimizer": "muon",
-    "schedule": "cosine",
-    "learning_rate": 4e-3,
-    "frozen_statistics": 0.5,
-}
-SETTINGS = load_settings(
-    flips=True,
-    reconstruction={"width": 4, "epochs": 10, **_SHORT},
-    denoiser={"width": 8, "epochs": 20, "epochs_per_draw": 10, **_SHORT},
-)
+SETTINGS = load_settings(flips=True, compact={"width": 16, "epochs": 30})
 
 
 def demo(folder: Path) -> None:
@@ -44,9 +33,8 @@ def demo(folder: Path) -> None:
     store, run = folder / "phantoms.zarr", folder / "run"
     print(f"1 of 3: simulating {RECIPE.count} phantoms into {store}", file=sys.stderr)
     generate(RECIPE, store)
-    print(f"2 of 3: training both stages into {run}", file=sys.stderr)
-    # Layers this small keep only one thread busy.
-    fit(store, run, SETTINGS, device="cpu", processes=min(usable_cores(), 2))
+    print(f"2 of 3: training a compact model into {run}", file=sys.stderr)
+    fit(store, run, SETTINGS, device="cpu")
     print("3 of 3: scoring the test split", file=sys.stderr)
     evaluation = evaluate(run, store)
     print(evaluation)

@@ -17,7 +17,6 @@ from shearsim.train import evaluate, load_model
 from shearsim.train.classical import time_of_flight_map
 from shearsim.train.published import published
 from shearsim.train.scores import Scores
-from shearsim.train.settings import load_settings
 from tests.helpers import invoke
 
 
@@ -107,10 +106,10 @@ def test_time_of_flight_maps_a_clean_inclusion():
     assert np.median(found[inside]) == pytest.approx(50, rel=0.25)
 
 
-def test_the_demo_goes_from_nothing_to_a_report(tiny, tmp_path, monkeypatch):
+def test_the_demo_goes_from_nothing_to_a_report(tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "RECIPE", demo.RECIPE.replace(count=14))
-    monkeypatch.setattr(demo, "SETTINGS", load_settings(tiny))
+    monkeypatch.setattr(demo, "SETTINGS", demo.SETTINGS.replace(compact={"epochs": 2}))
     printed = invoke("demo", tmp_path / "demo").stdout
-    assert re.search(r"MAE, inclusion, kPa( +\d+\.\d\d){3}\n", printed)
+    assert re.search(r"MAE, inclusion, kPa( +\d+\.\d\d){2}\n", printed)
     assert printed.endswith(f"Open {tmp_path}/demo/report.html in a browser.\n")
     assert "Median: sample" in (tmp_path / "demo/report.html").read_text()

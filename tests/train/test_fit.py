@@ -120,6 +120,11 @@ def test_a_run_broken_after_every_checkpoint_equals_an_unbroken_one(
     assert_same_run(tmp_path / "whole", tmp_path / "broken")
 
 
+def test_a_run_that_has_begun_keeps_its_model(again, undisturbed):
+    with pytest.raises(InputError, match=r"other settings: samples_per_epoch"):
+        fit(undisturbed, again, **QUIET)
+
+
 def test_a_run_that_is_made_longer_equals_a_long_one(trained, undisturbed, tiny, tmp_path):
     fit(undisturbed, tmp_path, tiny, epochs=1, **QUIET)
     fit(undisturbed, tmp_path, tiny, **QUIET)

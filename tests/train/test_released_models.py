@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from shearsim.train import load_model
+import shearsim
+from shearsim.train import fit, load_model, predict
 
 DATA = Path(__file__).parents[1] / "data"
 
@@ -17,3 +18,28 @@ def test_format_1_gives_the_maps_that_it_gave(model):
     expected = np.load(DATA / f"format-1-{model}/maps.npy")
     np.testing.assert_allclose(maps[:2], expected, atol=1e-3)
     assert expected.std((1, 2)).min() > 0.05
+
+
+@pytest.mark.parametrize("model", ["compact", "neidhardt", "dswe-net"])
+def test_format_2_gives_the_maps_that_it_gave(model):
+    wave = np.fromfunction(
+        lambda p, t, z, x: 1 + np.tanh(2 * t - 7 - x + np.sin(z / 4 + p)), (2, 8, 24, 10)
+    )
+    found = load_model(DATA / f"format-2-{model}").estimate(wave)
+    expected = np.load(DATA / f"format-2-{model}/maps.npz")
+    np.testing.assert_allclose(found.modulus, expected["modulus"], rtol=1e-4)
+    assert found.strangeness == pytest.approx(expected["strangeness"], rel=1e-3)
+    assert expected["modulus"].std() > 0.05
+
+
+def test_format_1_predicts_on_any_window_of_its_size_and_can_be_fine_tuned(tmp_path):
+    tracking = {"frames": 8, "frame_rate_khz": 2, "axial_pixels": 24, "axial_step_mm": 0.5}
+    changes = {"push": {"count": 2}, "phantom": {"diameter_mm": 4}, "solver": {"accuracy": 0.05}}
+    recipe, old = shearsim.load_recipe(tracking=tracking, **changes), DATA / "format-1-paper"
+    shearsim.generate(recipe, tmp_path / "s", count=8, workers=1)
+    maps = predict(tmp_path / "s", model=old)
+    expected = load_model(old).predict(shearsim.open_store(tmp_path / "s").displacement_noisy)
+    assert maps.valid.any()
+    np.testing.assert_allclose(maps.modulus[maps.valid], expected.modulus[maps.valid], rtol=1e-5)
+    fit(tmp_path / "s", tmp_path / "run", start=old, epochs=1, device="cpu", progress=False)
+    assert load_model(tmp_path / "run").settings.denoiser.width == 3
