@@ -61,8 +61,8 @@ def fit(
     machine = Machine(device=device, processes=processes, precision=precision, workers=workers)
     opened = open_complete(stores)
     # What cannot be trained on is refused before a folder or a process is made.
-    for split in "validation", "train":
-        items = tasks.dataset(opened, split, tasks.first_unit(settings), settings)
+    unit = tasks.first_unit(settings)
+    items, _ = (tasks.dataset(opened, split, unit, settings) for split in ("train", "validation"))
     records = [_record(items, number) for number in range(len(opened))]
     wanted = Run(Path(run), settings, items.grid, records)
     if parent:

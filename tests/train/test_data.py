@@ -42,7 +42,7 @@ def test_regions_land_on_the_labels_own_positions(pushes, spacing, lines, pixel_
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"tracking": {"frames": 7}}, "tracking.frames is 7; the networks need 8"),
+        ({"tracking": {"frames": 7}}, "tracking.frames is 7; a map needs 8"),
         ({"tracking": {"lateral_pixels": 1}}, "tracking.lateral_pixels is 1"),
         ({"tracking": {"lateral_pixels": 3}}, "push.spacing_mm is 3.5, so no push sees the gaps"),
         ({"labels": {"lateral_step_mm": 0.001}}, "the limit is 20,000,000"),
