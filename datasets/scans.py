@@ -1,8 +1,10 @@
 """The list of a user's scans: their files, labels, groups and splits."""
 
 import hashlib
+import re
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -14,6 +16,8 @@ from shearsim.datasets.spreadsheets import Sheet
 
 _FILES, _NUMBERS = ("mask", "modulus"), ("inclusion_kpa", "background_kpa")
 _GROUPS = "group", "patient", "phantom"
+_NOTES = "note", "comment", "remark"
+_MEANT = re.compile(r"(?i)^(train|val|test)\w*$|\.(png|tiff?|bmp|jpe?g|np[yz]|mat|h5)$")
 
 
 class Scan(NamedTuple):
@@ -41,13 +45,15 @@ def read_scans(source: Path) -> list[Scan]:
     groups = [name for name in _GROUPS if name in sheet.names]
     if len(groups) > 1:
         raise InputError(f"{source.name} has {' and '.join(groups)}; only one can be the group")
-    # A column that was passed over might be the patient's, the split or the mask.
-    for name in filter(None, sheet.names):
-        if name not in ("movie", *optional) and not name.startswith(("note", "comment")):
-            raise InputError(
-                f"{source.name} has an unknown column {name}; {suggestion(name, optional)} "
-                '(or start its name with "note", to have it passed over)'
-            )
+    # A column that was passed over might be the patient's, a label or the split.
+    for at, name in enumerate(sheet.names):
+        if name and name not in ("movie", *optional) and not name.startswith(_NOTES):
+            meant = any(_MEANT.search(cells[at]) for _, cells in sheet.rows)
+            if not groups or meant or "kpa" in name:
+                raise InputError(
+                    f"{source.name} has an unknown column {name}; {suggestion(name, optional)} "
+                    '(or start its name with "note", to have it passed over)'
+                )
     return [_scan(sheet, index, groups, source.parent) for index in range(len(sheet.rows))]
 
 
@@ -62,9 +68,9 @@ def _scan(sheet: Sheet, index: int, groups: list[str], folder: Path) -> Scan:
         files = {name: path(cells[name]) for name in _FILES if cells.get(name)}
         numbers = {name: sheet.number(name, cells[name]) for name in _NUMBERS if cells.get(name)}
         return Scan(
-            list(map(path, cells["movie"].split(" + "))),
+            list(map(path, re.split(r"\s\+\s", cells["movie"]))),
             Labels(**files, **numbers),
-            " ".join(cells[groups[0]].casefold().split()) if groups else "",
+            " ".join(normalize("NFKC", cells[groups[0]]).casefold().split()) if groups else "",
             split_code(cells["split"]) if cells.get("split") else None,
             sheet.where(index),
         )

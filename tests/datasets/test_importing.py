@@ -115,6 +115,7 @@ def test_the_written_recipe_simulates_the_same_acquisition(tmp_path):
         (HEADER + "0.npy,turned.npy,50,20,a", r"must be \(axial, lateral\)"),
         ("movie,group,split\n0.npy,a,train\n1.npy,A,test", "is given two splits"),
         ("movie,subject id\n0.npy,a", "unknown column subjectid"),
+        ("movie,patient,age,set\n0.npy,a,50,test", "unknown column set"),
         (HEADER + "0.npy,ring.png,50,20,a", "it is an outline"),
     ],
 )
