@@ -245,9 +245,10 @@ def test_a_broken_compact_run_equals_an_unbroken_one(small_run, undisturbed, tmp
         torch.testing.assert_close(load_file(small_run / name), load_file(tmp_path / name))
 
 
-def test_two_processes_train_it_in_bfloat16(undisturbed, tmp_path):
+def test_two_processes_train_it_in_bfloat16(undisturbed, tmp_path, capfd):
     options = {"processes": 2, "precision": "bfloat16", "samples_per_epoch": 8, "epochs": 1}
     fit(undisturbed, tmp_path, **SMALL, **options, **QUIET)
+    assert "Warning" not in capfd.readouterr().err
     movies = WaveDataset(undisturbed, unit="phantom")[0]["movie"].numpy()
     assert 0 < load_model(tmp_path).estimate(movies).strangeness < 1
 

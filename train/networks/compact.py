@@ -102,7 +102,7 @@ class UNet(nn.Module):
             for a, b in ((fine, middle), (middle, coarse))
         )
         self.whole, self.bottom = _perceptron(2 * coarse + 1, hidden, 2 * coarse), Residual(coarse)
-        self.narrow = nn.ModuleList([Convolution(coarse, middle), Convolution(middle, fine)])
+        self.narrow = nn.ModuleList([Dense(coarse, middle), Dense(middle, fine)])
         self.up = nn.ModuleList([Residual(middle), Residual(fine)])
 
     def forward(self, features: Tensor, level: Tensor) -> tuple[Tensor, Tensor]:
@@ -116,7 +116,7 @@ class UNet(nn.Module):
         scale, shift = self.whole(whole)[..., None, None].chunk(2, 1)
         features = self.bottom(features * (1 + scale) + shift)
         for narrow, up, skip in zip(self.narrow, self.up, skips[::-1], strict=True):
-            features = narrow(F.silu(features))
+            features = narrow(F.silu(features).permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
             features = F.interpolate(features, skip.shape[2:], mode="bilinear", align_corners=True)
             features = up(skip + features)
         return features, whole
