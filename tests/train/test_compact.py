@@ -109,6 +109,13 @@ def test_stiffness_beyond_the_range_gets_no_map(shipped, inclusion, background):
     assert not shipped.predict(waves.displacement).valid
 
 
+@pytest.mark.parametrize(("inclusion", "background"), [(8, 35), (100, 10)])
+def test_the_strongest_scatterers_in_the_range_get_a_map(shipped, inclusion, background):
+    moduli = {"inclusion_kpa": inclusion, "background_kpa": background}
+    waves = shearsim.solve(shearsim.Phantom(x_mm=19, z_mm=18, diameter_mm=12, **moduli))
+    assert abs(shipped.predict(waves.displacement).modulus - waves.modulus.values).mean() < 1
+
+
 def test_onnx_gives_pytorchs_maps_and_verdicts(shipped, data, trained, tmp_path):
     invoke("export", "compact", "-o", tmp_path / "m.onnx")
     movies = data.displacement_noisy.values[:5].copy()

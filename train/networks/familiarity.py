@@ -19,17 +19,23 @@ class Familiarity(nn.Module):
 
     def fit(self, training: Tensor, validation: Tensor) -> None:
         """The limit is a margin above nearly all of `validation`. Few samples widen it."""
-        count, size = training.shape
         self.mean.copy_(training.mean(0))
         centred = (training - self.mean).double()
-        deviation = centred.square().mean(0).sqrt()
-        deviation = deviation.clamp(min=0.01 * deviation.mean() + 1e-9)
-        correlation = (centred / deviation).T @ (centred / deviation) / count
-        values, vectors = torch.linalg.eigh(correlation)
-        floor = 1e-3 + (size / count) ** 2 / 10
-        self.whitening.copy_(vectors * (values + floor).rsqrt() / deviation[:, None])
-        margin = 1 + 4 / math.sqrt(len(validation))
+        self.whitening.copy_(_whitening(centred))
+        # Rare, strong scatterers would else lie far out, so the far samples get more say.
+        distances = self(training)[:, None]
+        self.whitening.copy_(_whitening(centred * distances / distances.mean().clamp(min=1e-9)))
+        margin = 1.4 + 4 / math.sqrt(len(validation))
         self.whitening /= margin * self(validation).quantile(0.99).clamp(min=1)
 
     def forward(self, features: Tensor) -> Tensor:
         return ((features - self.mean) @ self.whitening).square().sum(1).sqrt()
+
+
+def _whitening(centred: Tensor) -> Tensor:
+    """With few samples, the directions that they do not span get a wide spread too."""
+    count, size = centred.shape
+    deviation = centred.square().mean(0).sqrt()
+    deviation = deviation.clamp(min=0.01 * deviation.mean() + 1e-9)
+    values, vectors = torch.linalg.eigh((centred / deviation).T @ (centred / deviation) / count)
+    return vectors * (values + 1e-3 + (size / count) ** 2 / 10).rsqrt() / deviation[:, None]
