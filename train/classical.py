@@ -17,7 +17,7 @@ _AVERAGE_MM = 3.1
 _LOW_KHZ, _HIGH_KHZ = 1.0, 1.5
 _FIT_MM = 2.1
 _MEDIAN_MM = 1.0
-# The mean frequency of its waves is always above this.
+# The mean frequency of its waves is hardly ever below this.
 _SHARP_KHZ = 0.38
 
 

@@ -28,7 +28,8 @@ class _Checked(nn.Module):
     def forward(self, displacement: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         modulus, mask, strangeness = self.model(displacement)
         valid = strangeness <= 1
-        for _, beyond in outside(modulus, mask.float(), self.model.settings.valid).values():
+        limits = self.model.grid, self.model.settings.valid
+        for _, beyond in outside(modulus, mask.float(), *limits).values():
             valid = valid & ~beyond
         kept = valid[:, None, None]
         return torch.where(kept, modulus, torch.nan), mask & kept, valid

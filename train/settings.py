@@ -157,6 +157,10 @@ class Valid(Model):
     """Likewise."""
     one_sided: Share | None = None
     """The least ratio of a movie's mean to its mean magnitude. Velocity's is near zero."""
+    diameter_mm: Range[Positive] | None = None
+    """Of a circle with the mask's area. It holds only if it is given, as does the next."""
+    edge_contact: Positive | None = None
+    """How much of one edge of the window the mask may lie along, as a share of that diameter."""
 
 
 class Loss(Model):

@@ -135,7 +135,7 @@ def _inheritance(parent: Run, run: Run) -> dict[str, Any]:
     return {
         "checksum": checksum(parent.load().state_dict()),
         "stores": parent.lineage,
-        "valid": parent.valid.model_dump(),
+        "valid": parent.valid.model_dump(exclude={"diameter_mm", "edge_contact"}),
         "seconds": parent.seconds(),
     }
 

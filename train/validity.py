@@ -23,19 +23,29 @@ class Estimate(NamedTuple):
     """Above one, the network has seen nothing like these movies."""
 
 
-def outside(modulus: Any, inside: Any, valid: Valid) -> dict[str, tuple[Any, Any]]:
-    """For each range: the region's mean, and whether that is outside it.
+def outside(modulus: Any, inside: Any, grid: Grid, valid: Valid) -> dict[str, tuple[Any, Any]]:
+    """For each limit that is set: what is measured, and whether that is past it.
 
-    Images are arrays or tensors, and `inside` is 0 or 1. An empty region is not outside.
+    Images are arrays or tensors, and `inside` is 0 or 1. An empty region passes.
     """
-    found = {}
-    for name, region in ("background_kpa", 1 - inside), ("inclusion_kpa", inside):
+    regions = {"background_kpa": 1 - inside, "inclusion_kpa": inside}
+    areas = {name: region.sum((-2, -1)) for name, region in regions.items()}
+    found = {
+        n: ((modulus * r).sum((-2, -1)) / (areas[n] + 1e-6), areas[n]) for n, r in regions.items()
+    }
+    area = areas["inclusion_kpa"]
+    diameter = (area * (4 * grid.axial_step_mm * grid.map_step_mm / np.pi)) ** 0.5
+    verdicts = {}
+    for name, (value, size) in (found | {"diameter_mm": (diameter, area)}).items():
         if limits := getattr(valid, name):
-            area = region.sum((-2, -1))
-            mean = (modulus * region).sum((-2, -1)) / (area + 1e-6)
-            within = (mean >= limits[0] / _TOLERANCE) & (mean <= limits[1] * _TOLERANCE)
-            found[name] = mean, ~within & (area > 0)
-    return found
+            within = (value >= limits[0] / _TOLERANCE) & (value <= limits[1] * _TOLERANCE)
+            verdicts[name] = value, ~within & (size > 0)
+    if valid.edge_contact is not None:
+        sides = [inside[..., end].sum(-1) * grid.axial_step_mm for end in (0, -1)]
+        sides += [inside[..., end, :].sum(-1) * grid.map_step_mm for end in (0, -1)]
+        cut = [side > valid.edge_contact * diameter for side in sides]
+        verdicts["edge_contact"] = diameter, cut[0] | cut[1] | cut[2] | cut[3]
+    return verdicts
 
 
 def fault(estimate: Estimate, movies: np.ndarray, grid: Grid, valid: Valid | None) -> str:
@@ -52,12 +62,15 @@ def fault(estimate: Estimate, movies: np.ndarray, grid: Grid, valid: Valid | Non
     modulus, mask = estimate[:2]
     if mask is None:
         modulus, mask = np.median(modulus, keepdims=True), np.zeros((1, 1))
-    for name, (mean, beyond) in outside(modulus, mask.astype(float), valid).items():
+    for name, (value, beyond) in outside(modulus, mask.astype(float), grid, valid).items():
+        if beyond and name == "edge_contact":
+            return "the lesion runs past the window's edge, and the model knows only whole ones"
         if beyond:
-            low, high = getattr(valid, name)
+            (low, high), (what, _, unit) = getattr(valid, name), name.partition("_")
+            unit = unit.replace("kpa", "kPa")
             return (
-                f"the {name.removesuffix('_kpa')} seems to be near {mean:.3g} kPa; "
-                f"the model is valid from {low:.3g} to {high:.3g} kPa"
+                f"the {what} seems to be near {value:.3g} {unit}; "
+                f"the model is valid from {low:.3g} to {high:.3g} {unit}"
             )
     if not estimate.strangeness <= 1:
         return "the waves are unlike those that the model was trained on"

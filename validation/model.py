@@ -39,6 +39,9 @@ MISHANDLED: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "pure noise": lambda movies: with_noise(movies, 0, SEED, int(movies.sum()) % 9973) - movies,
 }
 UNDECLARED = {
+    "inclusion of 1 to 2.5 mm": {"phantom": {"diameter_mm": (1, 2.5)}},
+    "inclusion of 14 to 17 mm": {"phantom": {"diameter_mm": (14, 17)}},
+    "inclusion cut by the far edge": {"phantom": {"diameter_mm": (5, 10), "x_mm": (26.5, 29)}},
     "distant walls": {"domain": {"margin_mm": 300}},
     "a push of 0.8 ms": {"push": {"duration_ms": 0.8}},
     "lines 1 mm further out": {"push": {"x_mm": 5.25}, "tracking": {"offset_mm": 5}},

@@ -116,6 +116,13 @@ def test_the_strongest_scatterers_in_the_range_get_a_map(shipped, inclusion, bac
     assert abs(shipped.predict(waves.displacement).modulus - waves.modulus.values).mean() < 1
 
 
+@pytest.mark.parametrize(("x_mm", "diameter_mm"), [(19, 1.8), (19, 15), (28.2, 8)])
+def test_a_lesion_of_another_size_or_past_the_edge_gets_no_map(shipped, x_mm, diameter_mm):
+    place = {"x_mm": x_mm, "z_mm": 20, "diameter_mm": diameter_mm}
+    waves = shearsim.solve(shearsim.Phantom(**place, inclusion_kpa=50, background_kpa=20))
+    assert not shipped.predict(waves.displacement).valid
+
+
 def test_onnx_gives_pytorchs_maps_and_verdicts(shipped, data, trained, tmp_path):
     invoke("export", "compact", "-o", tmp_path / "m.onnx")
     movies = data.displacement_noisy.values[:5].copy()
