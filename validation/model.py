@@ -24,7 +24,7 @@ from shearsim.train.scores import HEADLINES, SCORES
 from shearsim.train.settings import Settings
 from tools.pages import write_table
 
-PAGE, SEED = "model.md", 60
+PAGE, SEED = "model.md", 61
 COLUMNS = [SCORES[name][0] for name in HEADLINES]
 # What the model must refuse: other phantoms, other acquisitions, and movies that are mishandled.
 BEYOND = {
