@@ -19,7 +19,7 @@ from shearsim.datasets.resampling import on_grid, own_recipe, placed
 from shearsim.datasets.scans import Scan, code_of, read_scans, splits_by_group
 from shearsim.datasets.shards import Encoded, write_shard
 from shearsim.datasets.store import IMPORTED, Folder, Location, Store, digest
-from shearsim.files import staged, write_atomically
+from shearsim.files import occupied, staged, write_atomically
 
 # The movies have their own noise, so training adds next to none.
 _AS_RECORDED = {
@@ -42,7 +42,7 @@ def import_movies(
     Nothing appears unless every scan can be used.
     """
     target, scans = Folder(os.fspath(location)).path, read_scans(source)
-    if target.exists() and (target.is_file() or any(target.iterdir())):
+    if occupied(target):
         raise StoreError(f"{location} is not empty. It is untouched; import into a new folder")
     with staged(target) as folder, progress_bar(len(scans), progress, "scans") as advance:
         # A sample's bytes are tied to the store's id, which is known only after the last one.

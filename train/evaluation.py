@@ -32,6 +32,9 @@ class Case(NamedTuple):
     truth: np.ndarray
     true_mask: np.ndarray
     outputs: dict[str, Estimate]
+    seconds: float
+    """What the method took."""
+    valid: bool
 
 
 @dataclass(frozen=True)
@@ -168,22 +171,21 @@ def score(
     require_grid(method, items)
     store, samples = items.stores[0], items.samples[0]
     pixel_mm = items.grid.axial_step_mm, items.grid.map_step_mm
-    seconds, found, valid = [], [], []
 
     def look(row: int) -> Case:
         movies, truth, mask = (tensor.numpy() for tensor in items[row].values())
         started = time.perf_counter()
         estimate = method.estimate(movies, store.recipe)
-        seconds.append(time.perf_counter() - started)
+        seconds = time.perf_counter() - started
         if method.run and not np.isfinite(estimate.modulus).all():
             raise RunError(f"the networks give NaN or infinity for sample {samples[row]}")
-        found.append(estimate.mask is not None and estimate.mask.any())
-        valid.append(not fault(estimate, movies, items.grid, method.valid))
+        valid = not fault(estimate, movies, items.grid, method.valid)
         outputs = method.outputs(estimate)
         if beside and beside != method:
             outputs = beside.outputs(beside.estimate(movies, store.recipe)) | outputs
-        return Case(row, truth, mask > 0, outputs)
+        return Case(row, truth, mask > 0, outputs, seconds, valid)
 
+    seconds, found, valid = [], [], []
     values: dict[str, dict[str, Any]] = defaultdict(lambda: defaultdict(list))
     with progress_bar(len(samples), shown, "phantoms") as advance:
         for case in map(look, range(len(samples))):
@@ -193,6 +195,10 @@ def score(
                     scored |= mask_scores(output.mask, case.true_mask, pixel_mm)
                 for key, value in scored.items():
                     values[name][key].append(value)
+            *_, final = case.outputs.values()
+            found.append(final.mask is not None and final.mask.any())
+            seconds.append(case.seconds)
+            valid.append(case.valid)
             advance(1)
     values = {name: {k: np.array(v) for k, v in row.items()} for name, row in values.items()}
     phantoms = _described(store, samples, method.run)

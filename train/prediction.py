@@ -24,7 +24,7 @@ from shearsim.datasets.recordings import Recording, from_files, from_store
 from shearsim.datasets.resampling import on_grid, own_recipe, placed
 from shearsim.datasets.splits import split_code
 from shearsim.datasets.store import Folder, Location
-from shearsim.files import staged
+from shearsim.files import occupied, staged
 from shearsim.train.data import open_complete
 from shearsim.train.grid import Grid
 from shearsim.train.methods import Method, MethodLike
@@ -162,7 +162,7 @@ def _dataset(block: tuple[Maps, ...], axes: dict[str, np.ndarray], method: Metho
 def _vacant(output: Location) -> Path:
     """Only an earlier prediction is replaced."""
     folder = Folder(os.fspath(output))
-    if folder.path.exists() and (folder.path.is_file() or any(folder.path.iterdir())):
+    if occupied(folder.path):
         try:
             json.loads(folder.read("zarr.json"))["attributes"][_MARK]
         except (ValueError, KeyError, TypeError):

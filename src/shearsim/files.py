@@ -42,6 +42,11 @@ def write_atomically(path: Path, *pieces: bytes | memoryview) -> None:
         raise
 
 
+def occupied(path: Path) -> bool:
+    """Whether it is a file, or a folder that holds anything."""
+    return path.exists() and (path.is_file() or any(path.iterdir()))
+
+
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
     """An empty folder that replaces `path` if the block succeeds. Its parent is scratch space."""
