@@ -10,6 +10,7 @@ dependencies:
   - mpich=5.0
   - mpi4py=4.1
   - python-gmsh=4.15
+  - shapely=2.1
   - scikit-sparse=0.4
   - numba=0.68
   - numpy=2.5

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 import shearsim
 from benchmarks.measure import SHEARSIM, cost
 from benchmarks.tune import PHANTOMS, SETTINGS, converged, timed
+from shearsim.datasets.ranges import PARAMETERS
 from tools.pages import write_table
 from validation.cases import error
 
@@ -25,7 +26,7 @@ def ours(accuracy: float, references: list[np.ndarray]) -> tuple[float, list[flo
         rows = [
             ",".join(map(str, phantom.model_dump().values())) for phantom in PHANTOMS
         ] * _REPEATS
-        table.write_text("\n".join([",".join(shearsim.Phantom.model_fields), *rows]))
+        table.write_text("\n".join([",".join(PARAMETERS), *rows]))
         seconds = cost(
             *SHEARSIM, "generate", recipe, store, "--phantoms", table, one_core=True
         ).seconds

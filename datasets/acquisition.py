@@ -6,7 +6,16 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
-from shearsim.base import InputError, Model, Number, Positive, named, read_toml, suggestion
+from shearsim.base import (
+    InputError,
+    Model,
+    NotNegative,
+    Number,
+    Positive,
+    named,
+    read_toml,
+    suggestion,
+)
 
 AXES = ("sample", "push", "time", "axial", "lateral")
 MICROMETRES = {"nm": 1e-3, "um": 1.0, "mm": 1e3, "m": 1e6}
@@ -48,11 +57,13 @@ class Acquisition(Model):
     axes: Axes | None = None
     """the movie's axes in order, such as axial,lateral,time; there may be push and sample too"""
     unit: Unit | None = None
-    """nm, um, mm or m; or um/s, mm/s or m/s for a velocity, which is then integrated"""
+    """nm, um, mm or m; or um/s, mm/s or m/s for a velocity, which is integrated for displacement"""
     frame_rate_khz: Positive | None = None
     """frames per millisecond"""
     push_ms: Number | None = None
     """when the push begins, on the file's clock or else from its first frame; 0 by default"""
+    lost_ms: NotNegative | None = None
+    """frames within this time of the push's start are unusable, and are left out"""
     axial_step_mm: Positive | None = None
     """from each row to the next"""
     top_mm: Number | None = None

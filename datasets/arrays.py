@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 import scipy.io
+from PIL import Image, ImageOps
 
 from shearsim.base import InputError
 from shearsim.simulate.experiment import MAX_TRACKED_VALUES
@@ -60,6 +61,24 @@ def arrays_in(path: Path) -> dict[str, Array]:
         if suffix == ".mat" and not h5py.is_hdf5(path):
             return _mat(path)
         return _hdf5(path)
+
+
+def image_in(path: Path, name: str) -> np.ndarray:
+    """A file's one 2D array, or the one of this name."""
+    images = {n: a for n, a in arrays_in(path).items() if len(a.shape) == 2 and min(a.shape) > 1}
+    images = {n: a for n, a in images.items() if n.lower() == name} or images
+    if len(images) != 1:
+        raise InputError(f"it must hold one image (axial, lateral), or one that is called {name}")
+    return next(iter(images.values())).read()
+
+
+def picture(path: Path) -> Image.Image:
+    """The way up that a viewer shows it."""
+    try:
+        with Image.open(path, formats=["PNG", "TIFF", "BMP", "JPEG", "GIF"]) as file:
+            return ImageOps.exif_transpose(file)
+    except (OSError, Image.DecompressionBombError) as error:
+        raise InputError(f"it cannot be read: {error}") from None
 
 
 @contextmanager

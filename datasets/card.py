@@ -2,14 +2,15 @@
 
 import dataclasses
 import json
+import re
 from typing import Any
 
 import numpy as np
 
 from shearsim.datasets.metadata import metadata_files, write_metadata
-from shearsim.datasets.recipe import PARAMETERS
+from shearsim.datasets.recipe import Recipe
 from shearsim.datasets.shards import read_record
-from shearsim.datasets.shear_waves import SPECS
+from shearsim.datasets.shear_waves import SPECS, field_shapes
 from shearsim.datasets.splits import SPLITS
 from shearsim.datasets.store import LOCK, Folder, Store
 from shearsim.files import PARTIAL, locked
@@ -70,14 +71,20 @@ def markdown_table(header: list[str], rows: list[list[Any]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in cells)
 
 
+def _nature(recipe: Recipe) -> str:
+    law = "viscoelastic" if "viscosity" in field_shapes(recipe) else "elastic"
+    space = "axisymmetric" if recipe.domain.axisymmetric else "two-dimensional (plane strain)"
+    lost = " Frames that are lost hold zeros." * (recipe.lost_range_ms[1] > 0)
+    return (
+        f"The tissue is linear, {law} and {space}, solved by finite elements to a relative L2 "
+        f"error of {100 * recipe.solver.accuracy:g} %.{lost} The noise is white and Gaussian, at "
+        f"{recipe.noise.snr_db:g} dB. With no speckle, these are not ultrasound measurements."
+    )
+
+
 def _card(store: Store, statistics: dict[str, dict[str, float]]) -> str:
     recipe, source = store.recipe, store.attrs["phantoms"]["source"]
-    title = "Simulated shear waves in bi-level phantoms"
-    nature = f"""The tissue is linear, elastic and two-dimensional (plane strain), solved by \
-finite elements to a
-relative L2 error of {100 * recipe.solver.accuracy:g} %. The noise is white and Gaussian, at \
-{recipe.noise.snr_db:g} dB. There is no viscosity
-and no speckle, so these are not ultrasound measurements."""
+    title, nature = "Simulated shear waves", _nature(recipe)
     if store.imported:
         title, held_out = "Imported shear waves", "No two splits share a `group`."
         nature = (
@@ -95,10 +102,12 @@ and no speckle, so these are not ultrasound measurements."""
         [f"`{name}`", " × ".join(map(str, (store.count, *shape))), *SPECS[name].attrs.values()]
         for name, shape in store.fields.items()
     ]
-    known = {name: store.columns[name][store.labelled] for name in PARAMETERS}
+    known = {name: store.columns[name][store.labelled] for name in recipe.parameters}
     ranges = [[f"`{n}`", values.min(), values.max()] for n, values in known.items() if len(values)]
     training = [[f"`{name}`", *values.values()] for name, values in statistics.items()]
     versions = ", ".join(f"{name} {number}" for name, number in store.attrs["versions"].items())
+    # The content of a file is in the recipe attribute, and would swamp the card.
+    settings = re.sub(r'"[\w+/=]{200,}"', '"…"', json.dumps(store.attrs["recipe"], indent=1))
     return f"""# {title}
 
 {store.count} samples: {split_counts(store)}. {held_out}
@@ -122,6 +131,6 @@ and no speckle, so these are not ultrasound measurements."""
 Seed {store.seed}; {versions}.
 
 ```json
-{json.dumps(store.attrs["recipe"], indent=1)}
+{settings}
 ```
 """

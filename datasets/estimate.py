@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from shearsim.datasets.metadata import metadata_files
-from shearsim.datasets.sampling import phantom_at
 from shearsim.datasets.store import Store
 from shearsim.simulate.limits import least_resolutions, unknowns
 from shearsim.simulate.resolution import PUSHES
@@ -36,7 +35,7 @@ def estimate(store: Store) -> Estimate:
     values = sum(math.prod(shape) for shape in store.fields.values())
     for index in np.linspace(0, store.count - 1, min(store.count, _SAMPLED)).astype(int):
         seconds.append(values * _STORE_S_PER_VALUE)
-        for resolution in least_resolutions(phantom_at(store.columns, index), recipe):
+        for resolution in least_resolutions(*store.scene(int(index))):
             size = unknowns(recipe, resolution)
             terms = groups * resolution.terms * np.dtype(resolution.dtype).itemsize / 4
             seconds[-1] += size * (_SETUP_S_PER_UNKNOWN + terms * _TERM_S_PER_UNKNOWN)

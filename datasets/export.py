@@ -11,10 +11,11 @@ import xarray as xr
 from shearsim.base import InputError
 from shearsim.datasets.pool import require_solver
 from shearsim.datasets.reader import open_sample
-from shearsim.datasets.recipe import PARAMETERS
-from shearsim.datasets.store import Location
+from shearsim.datasets.recipe import Recipe
+from shearsim.datasets.shear_waves import Movies
+from shearsim.datasets.store import Location, Store
 from shearsim.files import write_atomically
-from shearsim.meshes.phantom import Phantom
+from shearsim.simulate.experiment import Tracking
 
 _LAGRANGE_TRIANGLE = 69
 
@@ -35,28 +36,41 @@ def export(store: Location, output: Path, sample: int, push: int, noisy: bool) -
         require_solver()
         from shearsim.simulate.field import whole_field
 
-        phantom = Phantom(**{name: data[name].item() for name in PARAMETERS})
-        _write_vtk(file, *whole_field(phantom, recipe, push), recipe.tracking.time_ms)
+        phantom, experiment = Store.open(store).scene(sample)
+        _write_vtk(file, *whole_field(phantom, experiment, push), experiment.tracking)
     elif suffix == ".mat":
-        scipy.io.savemat(file, _duke_layout(data, push, noisy))
+        scipy.io.savemat(file, _duke_layout(data, recipe, push, noisy))
     else:
         with h5py.File(file, "w") as group:
-            group.update(_duke_layout(data, push, noisy))
+            group.update(_duke_layout(data, recipe, push, noisy))
     write_atomically(output, file.getbuffer())
 
 
-def _duke_layout(data: xr.Dataset, push: int, noisy: bool) -> dict[str, np.ndarray]:
-    """`arfidata` (axial, lateral, time) in µm, `axial` and `lat` in mm, `t` in s; then our own."""
-    movies = data["displacement_noisy" if noisy else "displacement"]
+def _duke_layout(data: xr.Dataset, recipe: Recipe, push: int, noisy: bool) -> dict[str, np.ndarray]:
+    """`arfidata` (axial, lateral, time) in µm, `axial` and `lat` in mm, `t` in s; then our own.
+
+    Velocity, in mm/s, is called `velocity`, as readers take `arfidata` for displacement.
+    """
+    names = Movies.of(recipe)
+    movies = data[names.noisy if noisy else names.clean]
+    called = "velocity" if names.clean == "velocity" else "arfidata"
     every_push = movies.load().transpose("axial", "lateral", "time", "push").values
-    ours = ("modulus", "mask", "map_lateral", "tracked_x_mm", *PARAMETERS)
+    ours = (
+        "modulus",
+        "mask",
+        "viscosity",
+        "region",
+        "map_lateral",
+        "tracked_x_mm",
+        *recipe.parameters,
+    )
     return {
-        "arfidata": every_push[..., push],
+        called: every_push[..., push],
         "axial": data.axial.values,
         "lat": data.lateral.values,
         "t": data.time.values / 1000,
-        "arfidata_pushes": every_push,
-    } | {name: data[name].values for name in ours}
+        f"{called}_pushes": every_push,
+    } | {name: data[name].values for name in ours if name in data}
 
 
 def _write_vtk(
@@ -64,11 +78,12 @@ def _write_vtk(
     points_mm: np.ndarray,
     modulus_kpa: np.ndarray,
     movie: np.ndarray,
-    time_ms: np.ndarray,
+    tracking: Tracking,
 ) -> None:
     """A VTKHDF time series on one mesh. VTK's y is minus the depth, so the probe is at the top."""
     cells, nodes, _ = points_mm.shape
-    points, steps = cells * nodes, len(time_ms)
+    points, steps = cells * nodes, tracking.frames
+    name = "velocity_mm_s" if tracking.quantity == "velocity" else "displacement_um"
     upright = np.array([[1, 0, 0], [0, -1, 0]], np.float32)
     still = np.zeros(steps, np.int64)
     with h5py.File(file, "w") as top:
@@ -84,15 +99,15 @@ def _write_vtk(
                 "Offsets": np.arange(0, points + 1, nodes),
                 "Types": np.full(cells, _LAGRANGE_TRIANGLE, np.uint8),
                 "CellData/modulus_kpa": modulus_kpa,
-                "PointData/displacement_um": movie.reshape(-1, 2).astype(np.float32) @ upright,
-                "Steps/Values": time_ms,
+                f"PointData/{name}": movie.reshape(-1, 2).astype(np.float32) @ upright,
+                "Steps/Values": tracking.time_ms,
                 "Steps/NumberOfParts": still + 1,
                 "Steps/PartOffsets": still,
                 "Steps/PointOffsets": still,
                 "Steps/CellOffsets": still[:, None],
                 "Steps/ConnectivityIdOffsets": still[:, None],
                 "Steps/CellDataOffsets/modulus_kpa": still,
-                "Steps/PointDataOffsets/displacement_um": points * np.arange(steps),
+                f"Steps/PointDataOffsets/{name}": points * np.arange(steps),
             }
         )
         root["Steps"].attrs["NSteps"] = steps

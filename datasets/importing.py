@@ -13,11 +13,13 @@ from shearsim.datasets.card import finish
 from shearsim.datasets.metadata import metadata_files, write_metadata
 from shearsim.datasets.plan import new_attributes
 from shearsim.datasets.progress import progress_bar
-from shearsim.datasets.recipe import MAX_SAMPLES, PARAMETERS, Recipe
+from shearsim.datasets.ranges import PARAMETERS
+from shearsim.datasets.recipe import MAX_SAMPLES, Recipe
 from shearsim.datasets.recordings import Recording, from_files
 from shearsim.datasets.resampling import on_grid, own_recipe, placed
 from shearsim.datasets.scans import Scan, code_of, read_scans, splits_by_group
 from shearsim.datasets.shards import Encoded, write_shard
+from shearsim.datasets.shear_waves import Movies
 from shearsim.datasets.store import IMPORTED, Folder, Location, Store, digest
 from shearsim.files import occupied, staged, write_atomically
 
@@ -79,7 +81,7 @@ class _Spool:
                     recording, self.recipe, strict=not self.own_grid or bool(self.rows)
                 )
         images = scan.labels.images(recording, self.recipe)
-        np.savez(self.folder / str(len(self.rows)), displacement=movies, **images)  # type: ignore[arg-type]
+        np.savez(self.folder / str(len(self.rows)), movies=movies, **images)  # type: ignore[arg-type]
         codes = code_of(np.ascontiguousarray(movies)), code_of(images["modulus"])
         self.rows.append((scan, labels.parameters(images, self.recipe), *codes))
 
@@ -97,7 +99,9 @@ class _Spool:
         }
 
     def write(self, folder: Folder, columns: dict[str, np.ndarray]) -> None:
-        recipe = self.recipe.replace(**_AS_RECORDED)
+        # Its only parameters and labels are those that the scans have.
+        usual = {"phantom": Recipe().phantom, "vary": Recipe().vary}
+        recipe = self.recipe.replace(**usual, **_AS_RECORDED)
         attrs = new_attributes(recipe, 0, columns, IMPORTED)
         attrs["shearsim_id"] = digest([attrs["shearsim_id"], [row[2:] for row in self.rows]])
         store = Store(folder, attrs, recipe, columns)
@@ -108,9 +112,10 @@ class _Spool:
 
     def _take(self, index: int) -> Encoded:
         with np.load(path := self.folder / f"{index}.npz") as file:
-            fields = dict(file)
+            fields: dict[str, np.ndarray] = dict(file)
         path.unlink()
-        return Encoded.of(fields | {"displacement_noisy": fields["displacement"]})
+        movies = fields.pop("movies")
+        return Encoded.of(fields | dict.fromkeys(Movies.of(self.recipe)[:2], movies))
 
 
 def _simulating(recipe: Recipe, columns: dict[str, np.ndarray]) -> Recipe:
@@ -127,6 +132,12 @@ def _simulating(recipe: Recipe, columns: dict[str, np.ndarray]) -> Recipe:
     return recipe.replace(**parts, domain={"margin_mm": 300}).replace(phantom=ranges)
 
 
+def _value(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(k)} = {_value(v)}" for k, v in value.items()) + "}"
+    return f"[{', '.join(map(_value, value))}]" if isinstance(value, list) else json.dumps(value)
+
+
 def _toml(recipe: Recipe) -> str:
     lines = [
         "# The imported scans' grid and pushes, with distant walls.",
@@ -136,6 +147,6 @@ def _toml(recipe: Recipe) -> str:
         lines += [
             "",
             f"[{name}]",
-            *(f"{key} = {json.dumps(value)}" for key, value in table.items()),
+            *(f"{key} = {_value(value)}" for key, value in table.items()),
         ]
     return "\n".join(lines) + "\n"

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
 from scipy import ndimage
 
 from shearsim.base import InputError, Model, Positive, named
-from shearsim.datasets.arrays import SUFFIXES, arrays_in
+from shearsim.datasets.arrays import SUFFIXES, image_in, picture
 from shearsim.datasets.layouts import step_of
-from shearsim.datasets.recipe import PARAMETERS, Recipe
+from shearsim.datasets.ranges import PARAMETERS
+from shearsim.datasets.recipe import Recipe
 from shearsim.datasets.recordings import Recording
 
 UNKNOWN = 255
@@ -43,7 +43,7 @@ class Labels(Model):
                         raise InputError("give its inclusion_kpa too")
             if self.modulus:
                 with named(f"modulus {self.modulus}: "):
-                    modulus = _on_grid(_array(self.modulus, "modulus"), recording, recipe)
+                    modulus = _on_grid(image_in(self.modulus, "modulus"), recording, recipe)
                     if not (np.isfinite(modulus) & (modulus > 0)).all():
                         raise InputError("it must be positive and finite, in kPa")
             else:
@@ -73,17 +73,9 @@ def parameters(images: dict[str, np.ndarray], recipe: Recipe) -> list[float]:
     return [*centre, 2 * np.sqrt(area / np.pi), *levels]
 
 
-def _array(path: Path, name: str) -> np.ndarray:
-    images = {n: a for n, a in arrays_in(path).items() if len(a.shape) == 2 and min(a.shape) > 1}
-    images = {n: a for n, a in images.items() if n.lower() == name} or images
-    if len(images) != 1:
-        raise InputError(f"it must hold one image (axial, lateral), or one that is called {name}")
-    return next(iter(images.values())).read()
-
-
 def _mask(path: Path) -> np.ndarray:
     """True where the image is bright."""
-    values = _array(path, "mask") if path.suffix.lower() in SUFFIXES else _picture(path)
+    values = image_in(path, "mask") if path.suffix.lower() in SUFFIXES else _picture(path)
     if not np.isfinite(values).all() or values.min() < 0:
         raise InputError("it has values that are negative, NaN or infinite")
     level = values / (values.max() or 1)
@@ -100,14 +92,10 @@ def _mask(path: Path) -> np.ndarray:
 
 
 def _picture(path: Path) -> np.ndarray:
-    try:
-        with Image.open(path, formats=["PNG", "TIFF", "BMP", "JPEG", "GIF"]) as file:
-            image = ImageOps.exif_transpose(file)
-            if image.mode in ("I", "I;16", "F"):
-                return np.asarray(image, float)
-            colours = np.asarray(image.convert("RGBA"), np.float32)
-    except (OSError, Image.DecompressionBombError) as error:
-        raise InputError(f"it cannot be read: {error}") from None
+    image = picture(path)
+    if image.mode in ("I", "I;16", "F"):
+        return np.asarray(image, float)
+    colours = np.asarray(image.convert("RGBA"), np.float32)
     # On a transparent layer, the lesion is whatever is drawn.
     return colours[..., 3] if np.ptp(colours[..., 3]) > 127 else colours[..., :3].max(2)
 

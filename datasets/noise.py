@@ -24,9 +24,21 @@ def rounded(movies: np.ndarray, accuracy: float) -> np.ndarray:
 
 
 def with_noise(
-    movies: np.ndarray, snr_db: float, seed: int, sample: int, draw: int = 0
+    movies: np.ndarray,
+    snr_db: float,
+    seed: int,
+    sample: int,
+    draw: int = 0,
+    lost: np.ndarray | None = None,
 ) -> np.ndarray:
-    """(push, ...) float32. Another `draw` gives independent noise; the stored one is 0."""
+    """(push, ...) float32. Another `draw` gives independent noise; the stored one is 0.
+
+    The frames that are `lost` stay zero, and have no part in the level.
+    """
+    if lost is not None and lost.any():
+        whole = np.zeros(movies.shape, np.float32)
+        whole[:, ~lost] = with_noise(movies[:, ~lost], snr_db, seed, sample, draw)
+        return whole
     random, noisy = stream(seed, "noise", sample, draw), np.empty(movies.shape, np.float32)
     for clean, movie in zip(movies, noisy, strict=True):
         _fill_normal(random, movie.reshape(-1))

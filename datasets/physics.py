@@ -46,14 +46,27 @@ def noise_fault(clean: np.ndarray, noisy: np.ndarray, snr_db: float) -> str | No
     return None
 
 
+def _has_plane_pulse(recipe: Recipe, phantom: Phantom) -> bool:
+    push, background = recipe.push, phantom.tissues[0]
+    return (
+        not (phantom.parts or background.viscosity_pa_s or background.variation)
+        and (push.field, push.comb_mm, push.foci_mm) == (None, (0,), (0,))
+        and not recipe.domain.axisymmetric
+        and recipe.tracking.quantity == "displacement"
+    )
+
+
 def speed_ratio(
     recipe: Recipe, phantom: Phantom, fields: dict[str, np.ndarray], axes: dict[str, np.ndarray]
 ) -> float | None:
     """The background's measured wave speed over its labelled one, from stored values alone.
 
     It is timed on the rows furthest from the inclusion. None where time of flight does not apply:
-    that needs a short, well sampled plane pulse that crosses the lines within the record.
+    that needs a short, well sampled plane pulse that crosses the lines within the record,
+    in a uniform and elastic background.
     """
+    if not _has_plane_pulse(recipe, phantom):
+        return None
     push, time_ms, lateral_mm = recipe.push, axes["time"], axes["lateral"]
     clearance_mm = np.abs(axes["axial"] - phantom.z_mm) - phantom.diameter_mm / 2
     if not phantom.diameter_mm:
@@ -67,10 +80,13 @@ def speed_ratio(
     pulse_ms = math.hypot(push.sigma_x_mm / labelled, push.duration_ms / math.sqrt(12))
     distance = lateral_mm * np.sign(lateral_mm.sum())
     passed = distance / labelled + push.duration_ms + 2 * pulse_ms < 0.8 * time_ms[-1]
-    lines = np.flatnonzero((distance > 7 * labelled * pulse_ms) & passed)
+    unseen_ms = max(time_ms[0], recipe.tracking.lost_ms) + abs(
+        recipe.tracking.delay_ms - time_ms[0]
+    )
+    lines = np.flatnonzero((distance > labelled * (7 * pulse_ms + unseen_ms)) & passed)
     if (
         len(lines) < 4
-        or pulse_ms < 0.7 * time_ms[1]
+        or pulse_ms < 0.7 / recipe.tracking.frame_rate_khz
         or np.ptp(distance[lines]) < 5 * labelled * pulse_ms
     ):
         return None

@@ -14,7 +14,8 @@ import numpy as np
 from shearsim.base import InputError, StoreError, named
 from shearsim.datasets.metadata import metadata_files, outdated, write_metadata
 from shearsim.datasets.recipe import MAX_SAMPLES, Recipe, RecipeLike, load_recipe
-from shearsim.datasets.sampling import Columns, draw, phantom_at
+from shearsim.datasets.sampling import Columns, draw, row_at
+from shearsim.datasets.scenes import corners, scene
 from shearsim.datasets.shards import read_record
 from shearsim.datasets.store import (
     FORMAT_VERSION,
@@ -45,13 +46,15 @@ class Plan:
         phantoms: Location | None = None,
     ) -> None:
         self.recipe, self.seed = load_recipe(recipe), int(seed)
+        if not 0 <= self.seed < 2**53:
+            raise InputError(f"seed: {seed} is outside 0..2^53")
         self.folder = Folder(os.fspath(location))
         self.path = self.folder.path
         self._table, self._source = None, "drawn"
         if phantoms is None:
             self.count = self.recipe.count if count is None else int(count)
         else:
-            self._table, own_splits = read_phantoms(Path(phantoms), self.recipe)
+            self._table, own_splits = read_phantoms(Path(phantoms), self.recipe, self.seed)
             self._source = "table with splits" if own_splits else "table"
             rows = len(self._table["split"])
             self.count = rows if count is None else int(count)
@@ -59,20 +62,18 @@ class Plan:
                 raise InputError(f"count: {count} is more than the {rows} rows of {phantoms}")
         if not 1 <= self.count <= MAX_SAMPLES:
             raise InputError(f"count: {self.count} is outside 1..{MAX_SAMPLES:,}")
-        if not 0 <= self.seed < 2**53:
-            raise InputError(f"seed: {seed} is outside 0..2^53")
         self._check_extremes()
 
     def _check_extremes(self) -> None:
         if (table := self._table) is None:
-            for phantom in self.recipe.corners():
-                check_solvable(phantom, self.recipe)
+            for corner in corners(self.recipe):
+                check_solvable(*corner)
             return
         inside, outside = table["inclusion_kpa"], table["background_kpa"]
         for cost in (1 / outside, outside, table["diameter_mm"] ** 2 / inside):
             index = int(np.argmax(cost[: self.count]))
             with named(after=f" (phantom {index + 1} of the table)"):
-                check_solvable(phantom_at(table, index), self.recipe)
+                check_solvable(*scene(self.recipe, row_at(table, index), self.seed, index))
 
     def create(self) -> Store:
         """Make the store, or extend or mend it. Any number of processes may do so at once."""
@@ -109,9 +110,7 @@ class Plan:
         return {name: values[:count] for name, values in self._table.items()}
 
     def _check_same(self, old: dict[str, Any], columns: Columns) -> None:
-        theirs = _flat(Recipe(**old["recipe"]).model_dump(mode="json", exclude={"count"}))
-        ours = _flat(self.recipe.model_dump(mode="json", exclude={"count"}))
-        changed = [f"{k} is {theirs[k]} there, not {v}" for k, v in ours.items() if theirs[k] != v]
+        changed = self.recipe.differences(Recipe(**old["recipe"], count=self.recipe.count))
         if old["phantoms"]["source"] == IMPORTED:
             fault = "by import"
         elif changed:
@@ -150,17 +149,13 @@ def _check_vacant(store: Store) -> None:
     # The lock is a store's first file, and it is looked for last: it may only just have appeared.
     if not (root / LOCK).exists():
         raise StoreError(f"{store.folder.url} is not empty, and is not a shearsim store")
-    for path in root.glob("displacement/record.*[0-9]"):
+    for path in root.glob("*/record.*[0-9]"):
         for index, entry in read_record(store, int(path.suffix[1:])).done.items():
             if index >= store.count or entry["key"] != store.sample_key(index):
                 raise StoreError(
                     f"{store.folder.url} has a damaged zarr.json; only the recipe, seed and count "
                     "that made it can mend it"
                 )
-
-
-def _flat(table: dict[str, Any]) -> dict[str, Any]:
-    return {f"{name}.{key}": value for name, part in table.items() for key, value in part.items()}
 
 
 @functools.cache

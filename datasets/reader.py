@@ -30,8 +30,8 @@ def open_store(
     """Open a store from a path or an fsspec URL. Reading an unfinished sample raises `StoreError`.
 
     `split` is "train", "validation" or "test"; the `sample` coordinate keeps the store's indices.
-    `snr_db` makes `displacement_noisy` at another level. Each `noise_draw`, such as an epoch's
-    number, gives it independent noise; 0 is the stored draw.
+    `snr_db` makes the noisy movies at another level. Each `noise_draw`, such as an epoch's
+    number, gives them independent noise; 0 is the stored draw.
     `chunks` is the number of samples in a Dask chunk. None reads on demand without Dask, which is
     faster for single samples.
     """
@@ -52,11 +52,11 @@ def open_store(
         array = _Field(opened, name, samples, (noise.snr_db, noise_draw))
         field = xr.Variable(SPECS[name].dims, indexing.LazilyIndexedArray(array), SPECS[name].attrs)
         data[name] = field.chunk({"sample": chunks}, name=uuid.uuid4().hex) if chunks else field
-    data["displacement_noisy"].attrs["snr_db"] = noise.snr_db
+    data[opened.movies.noisy].attrs["snr_db"] = noise.snr_db
     if noise != opened.recipe.noise and (statistics := data.attrs.get("statistics")):
-        mean, std = (statistics["displacement"][name] for name in ("mean", "std"))
+        mean, std = (statistics[opened.movies.clean][name] for name in ("mean", "std"))
         variance = std**2 + (std**2 + mean**2) * 10 ** (-noise.snr_db / 10)
-        statistics["displacement_noisy"] = {"mean": mean, "std": variance**0.5}
+        statistics[opened.movies.noisy] = {"mean": mean, "std": variance**0.5}
     return data
 
 
@@ -83,8 +83,9 @@ def read_field(store: Store, name: str, index: int) -> np.ndarray:
 def read_noisy(store: Store, index: int, snr_db: float, draw: int) -> np.ndarray:
     """The stored noisy movies if they are the ones asked for, or else newly made ones."""
     if (snr_db, draw) == (store.recipe.noise.snr_db, 0):
-        return read_field(store, "displacement_noisy", index)
-    return with_noise(read_field(store, "displacement", index), snr_db, store.seed, index, draw)
+        return read_field(store, store.movies.noisy, index)
+    clean = read_field(store, store.movies.clean, index)
+    return with_noise(clean, snr_db, store.seed, index, draw, store.lost(index))
 
 
 def decoded(store: Store, name: str, chunk: bytes) -> np.ndarray:
@@ -121,6 +122,6 @@ class _Field(xr.backends.BackendArray):
         return out
 
     def _sample(self, index: int) -> np.ndarray:
-        if self.name != "displacement_noisy":
+        if self.name != self.store.movies.noisy:
             return read_field(self.store, self.name, index)
         return read_noisy(self.store, index, *self.noise)

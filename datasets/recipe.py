@@ -1,71 +1,36 @@
 """Recipes: an experiment, the phantoms to draw for it, and how to label, noise and split them."""
 
-import itertools
 import os
 from importlib import resources
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, model_validator
+from pydantic import model_validator
 
 from shearsim.base import (
     Count,
     InputError,
     Model,
-    NotNegative,
-    Number,
     Positive,
     merge,
     named,
+    off,
     read_toml,
     suggestion,
 )
 from shearsim.datasets.noise import Noise
+from shearsim.datasets.ranges import PARAMETERS, PhantomRanges, Vary, numbers
 from shearsim.datasets.splits import Split
-from shearsim.meshes.phantom import SMALLEST_FEATURE, Phantom
-from shearsim.simulate.experiment import Experiment, pixel_centres
+from shearsim.meshes.phantom import Phantom
+from shearsim.simulate.experiment import Experiment, Tracking, pixel_centres
 
 MAX_SAMPLES = 10_000_000
 MAX_LABEL_PIXELS = 25_000_000
-PARAMETERS = tuple(Phantom.model_fields)
-
-
-def _as_pair(value: Any) -> Any:
-    if not isinstance(value, list | tuple):
-        return value, value
-    if len(value) != 2:
-        raise ValueError(f"give one value or [lowest, highest], not {len(value)} values")
-    return value
-
-
-def _rising(pair: tuple[float, float]) -> tuple[float, float]:
-    if pair[0] > pair[1]:
-        raise ValueError(f"[{pair[0]:g}, {pair[1]:g}] has its highest value first")
-    return pair
-
-
-type Range[T] = Annotated[tuple[T, T], BeforeValidator(_as_pair), AfterValidator(_rising)]
-Place = Annotated[Range[Number] | None, BeforeValidator(lambda v: None if v == "window" else v)]
-
-
-class PhantomRanges(Model):
-    """Each parameter is one value, or a range [lowest, highest] that is drawn uniformly."""
-
-    x_mm: Place = None
-    """The inclusion's centre. "window" is anywhere that keeps it wholly in the imaged window."""
-    z_mm: Place = None
-    """The centre's depth, likewise."""
-    diameter_mm: Range[NotNegative] = (3.0, 12.0)
-    """The inclusion's diameter; 0 for no inclusion."""
-    inclusion_kpa: Range[Positive] = (8.0, 100.0)
-    """Young's modulus of the inclusion."""
-    background_kpa: Range[Positive] = (10.0, 35.0)
-    """Young's modulus of the background."""
 
 
 class Labels(Model):
-    """The `modulus` and `mask` images. They cover the imaged window at the probes' depths."""
+    """The label images. They cover the imaged window at the probes' depths."""
 
     lateral_step_mm: Positive = 0.4375
     """The width of a pixel."""
@@ -80,6 +45,25 @@ class Recipe(Experiment):
     labels: Labels = Labels()
     noise: Noise = Noise()
     split: Split = Split()
+    vary: Vary = off(Vary())
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_files(cls, fields: Any) -> Any:
+        if not any(
+            _names_a_table(fields, *keys) for keys in (("phantom", "drawing"), ("push", "field"))
+        ):
+            return fields
+        from shearsim.datasets.attachments import with_files
+
+        return with_files(fields)
+
+    @model_validator(mode="after")
+    def _varies_a_gaussian(self) -> Self:
+        vary = self.vary
+        if self.push.field and (vary.push_z_mm or vary.push_sigma_x_mm or vary.push_sigma_z_mm):
+            raise ValueError("vary: a push.field has its own depth and widths")
+        return self
 
     @model_validator(mode="after")
     def _labels_fit(self) -> Self:
@@ -98,30 +82,51 @@ class Recipe(Experiment):
     def map_lateral_mm(self) -> np.ndarray:
         return pixel_centres(self.window.left, self.labels.lateral_step_mm, self._label_columns)
 
-    def centre_range[T: (float, np.ndarray)](self, name: str, diameter_mm: T) -> tuple[Any, Any]:
-        """The lowest and highest x_mm or z_mm of an inclusion of this diameter."""
-        low, high = self.window[:2] if name == "x_mm" else self.window[2:]
-        return getattr(self.phantom, name) or (low + diameter_mm / 2, high - diameter_mm / 2)
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """The numbers that a store keeps for each sample: the five, and any others in use."""
+        used = [name for name in numbers(Phantom) if name in self.phantom.used]
+        varied = [name for name, ends in self.vary if ends]
+        return tuple(
+            dict.fromkeys([*PARAMETERS, *used, *varied, *["case"] * bool(self.phantom.cases)])
+        )
 
-    def corners(self) -> list[Phantom]:
-        """The phantoms at the ends of every range. Raises `InputError` if one does not fit."""
-        ranges, found = self.phantom, []
-        least_mm = SMALLEST_FEATURE * min(self.domain.width_mm, self.domain.depth_mm)
-        if ranges.diameter_mm[0] < least_mm < ranges.diameter_mm[1]:
-            raise InputError(f"phantom.diameter_mm: a range must start at {least_mm:g} or more")
-        for diameter in ranges.diameter_mm:
-            centres = [self.centre_range(name, diameter) for name in ("x_mm", "z_mm")]
-            if any(low > high + 1e-9 for low, high in centres):
-                raise InputError(
-                    f"phantom.diameter_mm: {diameter:g} does not fit in the imaged window "
-                    f"({self.window}); lower it, or give phantom.x_mm and z_mm"
-                )
-            ends = (*centres, [diameter], ranges.inclusion_kpa, ranges.background_kpa)
-            for values in itertools.product(*ends):
-                found.append(Phantom(**dict(zip(PARAMETERS, values, strict=True))))
-                with named("phantom."):
-                    found[-1].check_inside(self.domain)
-        return list(dict.fromkeys(found))
+    @property
+    def lost_range_ms(self) -> tuple[float, float]:
+        return self.vary.lost_ms or (self.tracking.lost_ms,) * 2
+
+    def plain(self) -> "Recipe":
+        """With the keys that are off by default turned off, but for the tracked quantity."""
+
+        def kept(table: Model) -> dict[str, Any]:
+            fields = type(table).model_fields.items()
+            return {key: getattr(table, key) for key, field in fields if not field.exclude_if}
+
+        tables = {name: kept(part) if isinstance(part, Model) else part for name, part in self}
+        return Recipe(**merge(tables, {"tracking": {"quantity": self.tracking.quantity}}))
+
+    def tracking_of(self, row: dict[str, float]) -> Tracking:
+        """Of a sample with these `parameters`, as seen from where and when its pushes truly are."""
+        usual = self.tracking
+        own = {
+            "offset_mm": usual.offset_mm - row.get("push_shift_mm", 0),
+            "delay_ms": usual.delay_ms + row.get("trigger_ms", 0),
+            "lost_ms": row.get("lost_ms", usual.lost_ms),
+        }
+        return usual.model_copy(update=own)
+
+    def experiment_of(self, row: dict[str, float]) -> "Recipe":
+        """What is solved for that sample."""
+        if self.vary == Vary():
+            return self
+        push = {
+            key: row[name]
+            for key in ("z_mm", "sigma_x_mm", "sigma_z_mm")
+            if (name := f"push_{key}") in row
+        }
+        push["x_mm"] = self.push.x_mm + row.get("push_shift_mm", 0)
+        with named("vary: "):
+            return self.replace(push=push, tracking=dict(self.tracking_of(row)), vary=Vary())
 
 
 type RecipeLike = Recipe | str | os.PathLike[str]
@@ -139,20 +144,32 @@ def load_recipe(recipe: RecipeLike = "paper", /, **changes: Any) -> Recipe:
     2
     """
     if isinstance(recipe, Recipe):
-        return recipe.replace(**changes) if changes else recipe
+        return Recipe(**_over(recipe.model_dump(), changes)) if changes else recipe
     source = built_in_recipes().get(str(recipe).lower(), Path(recipe))
     if not source.is_file():
         hint = suggestion(str(recipe), built_in_recipes())
         raise InputError(f"{recipe} is neither a TOML file nor a built-in recipe; {hint}")
     with named(after=f" (in {recipe})"):
-        return Recipe(**merge(_read(source), changes))
+        return Recipe(**_over(_read(source), changes))
 
 
 def _read(source: Any) -> dict[str, Any]:
     fields = read_toml(source)
     if "extends" not in fields:
-        return fields
+        return _over({}, fields)
     parent, known = str(fields.pop("extends")), built_in_recipes()
     if parent not in known:
         raise InputError(f"extends: {parent} is not a built-in recipe; {suggestion(parent, known)}")
-    return merge(_read(known[parent]), fields)
+    return _over(_read(known[parent]), fields)
+
+
+def _over(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """A drawing comes with no random inclusion over it, unless a diameter is given beside it."""
+    if _names_a_table(changes, "phantom", "drawing"):
+        changes = merge({"phantom": {"diameter_mm": 0}}, changes)
+    return merge(base, changes)
+
+
+def _names_a_table(fields: Any, outer: str, inner: str) -> bool:
+    table = fields.get(outer) if isinstance(fields, dict) else None
+    return isinstance(table, dict) and isinstance(table.get(inner), dict)

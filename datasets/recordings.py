@@ -24,7 +24,7 @@ class Recording(NamedTuple):
     """Every axis rises."""
 
     movies: np.ndarray
-    """Displacement (push, time, axial, lateral), in µm if `acquisition.unit` is known."""
+    """(push, time, axial, lateral) of the model's quantity, in µm or mm/s if the unit is known."""
     time_ms: np.ndarray
     """Since the push began."""
     axial_mm: np.ndarray
@@ -42,14 +42,17 @@ class Recording(NamedTuple):
         return Box(x.min(), x.max(), z[0], z[-1]).grown(step_of(x[0]) / 2, step_of(z) / 2)
 
 
-def from_store(store: Store, samples: np.ndarray) -> Iterator[Recording]:
+def from_store(store: Store, samples: np.ndarray, like: Recipe) -> Iterator[Recording]:
     recipe = store.recipe
     tracking, push = recipe.tracking, recipe.push
-    known = Acquisition(unit="um", focus_mm=push.z_mm, push_duration_ms=push.duration_ms)
+    unit = "mm/s" if tracking.quantity == "velocity" else "um"
+    known = Acquisition(unit=unit, focus_mm=push.z_mm, push_duration_ms=push.duration_ms)
     lateral_mm = np.tile(tracking.lateral_mm, (push.count, 1))
-    axes = tracking.time_ms, tracking.axial_mm, lateral_mm, push.positions_mm
+    axes = tracking.axial_mm, lateral_mm, push.positions_mm
     for index in samples.tolist():
-        yield Recording(read_field(store, "displacement_noisy", index), *axes, known)
+        movies, lost = read_field(store, store.movies.noisy, index), store.lost(index)
+        kept = np.flatnonzero(~lost) if lost.any() else np.s_[:]
+        yield _recording(movies[:, kept], (tracking.time_ms[kept], *axes), known, like)
 
 
 def from_files(paths: Sequence[Path], given: Acquisition, like: Recipe) -> Iterator[Recording]:
@@ -71,7 +74,7 @@ def from_files(paths: Sequence[Path], given: Acquisition, like: Recipe) -> Itera
         require_size(shape)
         axes = _coordinates(acquisition, coordinates, shape, like)
         for parts in zip(*(movies for movies, _, _ in files), strict=True):
-            yield _recording(np.concatenate(parts, dtype=np.float32), axes, acquisition)
+            yield _recording(np.concatenate(parts, dtype=np.float32), axes, acquisition, like)
 
 
 def _opened(
@@ -106,6 +109,10 @@ def _with_defaults(found: Found, like: Recipe) -> Found:
     keys = like.tracking.model_dump(include=set(Acquisition.model_fields))
     if given.push_x_mm is not None:
         del keys["offset_mm"]
+    if like.tracking.delay_ms:
+        keys["push_ms"] = -like.tracking.delay_ms
+    if like.tracking.quantity == "velocity":
+        keys["unit"] = "mm/s"
     defaults = given.over(axes=AXES[-len(movie.shape) :], spacing_mm=like.push.spacing_mm, **keys)
     return found._replace(acquisition=defaults)
 
@@ -154,22 +161,42 @@ def _spaced(
     return own if edge is None else own - own.min() + edge + abs(step_of(own)) / 2
 
 
-def _recording(movies: np.ndarray, axes: tuple[np.ndarray, ...], known: Acquisition) -> Recording:
+def _recording(
+    movies: np.ndarray, axes: tuple[np.ndarray, ...], known: Acquisition, like: Recipe
+) -> Recording:
     time, z, lateral, positions = axes
-    if not np.isfinite([movies.min(), movies.max()]).all():
-        raise InputError("the movie has values that are NaN or infinite")
-    t, a, x = (np.s_[:: 1 if v[-1] > v[0] else -1] for v in (time, z, lateral[0]))
+    t, a, x = (np.s_[:: 1 if v[-1] >= v[0] else -1] for v in (time, z, lateral[0]))
     movies, time = movies[:, t, a, x], time[t]
+    slack = 1e-3 * step_of(time)
+    before, lost = (
+        int(np.sum(time < -slack)),
+        (time >= -slack) & (time < (known.lost_ms or 0) - slack),
+    )
+    if lost.any():
+        movies, time = movies[:, ~lost], time[~lost]
+    if len(time) - before < 2:
+        raise InputError(
+            f"push_ms, lost_ms: the record ends at {axes[0].max():g} ms, with no motion"
+        )
+    if not np.isfinite([movies.min(), movies.max()]).all():
+        hint = "; if they are frames lost to the push, give lost_ms" * bool(
+            np.isfinite(movies[:, -1]).all()
+        )
+        raise InputError(f"the movie has values that are NaN or infinite{hint}")
     length, _, per_second = (known.unit or "um").partition("/")
-    if per_second:
+    scale = MICROMETRES[length]
+    if like.tracking.quantity == "velocity":
+        if not per_second:
+            raise InputError("unit: the model takes velocity, so give um/s, mm/s or m/s")
+        scale /= 1000
+    elif per_second:
         movies = cumulative_trapezoid(movies, time / 1000, axis=1, initial=0).astype(np.float32)
     # Frames from before the push show where each pixel rests.
-    if before := int(np.sum(time < -1e-3 * step_of(time))):
-        if len(time) - before < 2:
-            raise InputError(f"push_ms: the record ends {-time[-1]:g} ms before the push")
-        movies, time = movies[:, before:] - movies[:, :before].mean(1, keepdims=True), time[before:]
+    if before and like.tracking.quantity == "displacement":
+        movies = movies - movies[:, :before].mean(1, keepdims=True)
+    movies, time = movies[:, before:], time[before:]
     if (movies.min((1, 2, 3)) == movies.max((1, 2, 3))).any():
         raise InputError("a push's movie is constant")
     turned = tuple(axis for axis, order in enumerate((a, x)) if order.step < 0)
-    movies = movies * np.float32(MICROMETRES[length])
+    movies = movies * np.float32(scale)
     return Recording(movies, time, z[a], lateral[:, x], positions, known, turned)

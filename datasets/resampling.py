@@ -30,6 +30,7 @@ def placed(recording: Recording, recipe: Recipe) -> Recipe:
     shift = focus_mm - push.z_mm
     _require_cover("depths", "mm", z, tracking.axial_mm + shift, 0.5)
     return recipe.replace(
+        vary={"push_z_mm": None},
         domain={"depth_mm": recipe.domain.depth_mm + max(shift, 0)},
         push={"z_mm": focus_mm, "duration_ms": duration_ms},
         tracking={"top_mm": round(tracking.top_mm + shift, 9)},
@@ -71,7 +72,7 @@ def own_recipe(recording: Recording, like: Recipe, nearest_mm: float = 0) -> Rec
         raise InputError(f"top_mm: the first row lies at a depth of {z[0]:g} mm, above the tissue")
     reach = np.add.outer([0, spacing * (len(x) - 1)], [0, *lines[[0, -1]]])
     focus_mm = float(z[0] + z[-1]) / 2 if known.focus_mm is None else known.focus_mm
-    return like.replace(
+    return like.plain().replace(
         domain={
             "width_mm": max(round(np.ptp(reach) + 2 * ROOM_MM), like.domain.width_mm),
             "depth_mm": max(round(max(z[-1], focus_mm) + ROOM_MM), like.domain.depth_mm),
@@ -104,18 +105,22 @@ def on_grid(recording: Recording, recipe: Recipe, strict: bool = True) -> np.nda
     """
     movies, time, z = recording[:3]
     tracking = recipe.tracking
-    if time[0] > 0.5 * step_of(time):
-        if strict and time[0] > 2.01 * max(step_of(time), 1 / tracking.frame_rate_khz):
+    wanted, (least_ms, most_ms) = tracking.time_ms, recipe.lost_range_ms
+    # A model that knows lost frames takes zeros for them, as it does for those before the push.
+    blank = wanted < max(least_ms, min(time[0] - 0.5 * step_of(time), most_ms)) - 1e-9
+    wanted = wanted[~blank]
+    if time[0] > wanted[0] + 0.5 * step_of(time):
+        if strict and time[0] > wanted[0] + 2.01 * max(step_of(time), 1 / tracking.frame_rate_khz):
             raise InputError(
                 f"the first frame is {time[0]:g} ms after the push begins, and the model takes "
-                "frames from its start; is push_ms right?"
+                f"frames from {wanted[0]:g} ms on; is push_ms right?"
             )
         # The tissue is at rest when the push begins.
         early = np.linspace(0, time[0], max(round(time[0] / step_of(time)), 1) + 1)[:-1]
         bridge = movies[:, :1] * (early / time[0]).astype(np.float32)[:, None, None]
         movies, time = np.concatenate([bridge, movies], 1), np.concatenate([early, time])
     with named("the record is too short: "):
-        _require_cover("frames", "ms", time, tracking.time_ms, 0.5)
+        _require_cover("frames", "ms", time, wanted, 0.5)
     _require_cover("depths", "mm", z, tracking.axial_mm, 0.5)
     for lateral in recording.lateral_mm:
         with named("the offset from the push is not the model's: "):
@@ -124,7 +129,9 @@ def on_grid(recording: Recording, recipe: Recipe, strict: bool = True) -> np.nda
     if half := int(tracking.axial_step_mm / step_of(z) / 2):
         movies = ndimage.uniform_filter1d(movies, 2 * half + 1, axis=2, mode="nearest")
     movies = _along(movies, -2, z, tracking.axial_mm, "depth", strict)
-    movies = _along(movies, -3, time, tracking.time_ms, "time", strict)
+    movies = _along(movies, -3, time, wanted, "time", strict)
+    if blank.any():
+        movies = np.pad(movies, [(0, 0), (blank.sum(), 0), (0, 0), (0, 0)])
     pushes = zip(movies, recording.lateral_mm, strict=True)
     return np.stack([_along(m, -1, x, tracking.lateral_mm, "lateral", strict) for m, x in pushes])
 

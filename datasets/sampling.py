@@ -1,38 +1,67 @@
-"""Drawing phantoms. Sample i takes the i-th number of each parameter's own stream."""
+"""Drawing parameters. Sample i takes the i-th number of each parameter's own stream."""
+
+from typing import Any
 
 import numpy as np
 
 from shearsim.base import InputError
-from shearsim.datasets.recipe import PARAMETERS, Recipe
+from shearsim.datasets.recipe import Recipe
 from shearsim.datasets.splits import SPLITS, Split, deal
 from shearsim.datasets.streams import stream
-from shearsim.meshes.phantom import Phantom
+from shearsim.meshes.domain import Box
 
 MAX_BINS = 1_000_000
+CENTRE = ("x_mm", "z_mm")
+_BINNED = ("diameter_mm", "inclusion_kpa", "background_kpa")
 
 type Columns = dict[str, np.ndarray]
-"""The five parameters and `split`, each (sample,)."""
+"""The recipe's parameters and `split`, each (sample,)."""
 
 
-def phantom_at(columns: Columns, index: int) -> Phantom:
-    return Phantom(**{name: float(columns[name][index]) for name in PARAMETERS})
+def row_at(columns: Columns, index: int) -> dict[str, float]:
+    return {name: values[index].item() for name, values in columns.items()}
+
+
+def within(ends: tuple[Any, Any], share: Any) -> Any:
+    """The value that lies this share along a range. Whole numbers are all equally likely."""
+    low, high = ends
+    if isinstance(low, int):
+        return np.minimum(low + (high + 1 - low) * np.asarray(share), high).astype(np.int64)
+    return low + (high - low) * share
+
+
+def centre_range(recipe: Recipe, ranges: Any, name: str, diameter_mm: Any) -> tuple[Any, Any]:
+    """The lowest and highest x_mm or z_mm of an inclusion of this diameter."""
+    if name == "x_mm" and recipe.domain.axisymmetric:
+        return ranges.x_mm or (0.0, 0.0)
+    window: Box = recipe.window
+    low, high = window[:2] if name == "x_mm" else window[2:]
+    return getattr(ranges, name) or (low + diameter_mm / 2, high - diameter_mm / 2)
 
 
 def draw(recipe: Recipe, seed: int, count: int) -> Columns:
-    uniform = {name: stream(seed, name).random(count) for name in PARAMETERS}
-    columns: Columns = {}
-    for name in ("diameter_mm", "inclusion_kpa", "background_kpa"):
-        low, high = getattr(recipe.phantom, name)
-        if name == recipe.split.variable(recipe.phantom.diameter_mm[1] > 0):
-            columns[name], splits = _draw_in_bins(recipe.split, low, high, uniform[name])
-        else:
-            columns[name] = low + (high - low) * uniform[name]
-    for name in ("x_mm", "z_mm"):
-        low, high = recipe.centre_range(name, columns["diameter_mm"])
-        columns[name] = low + (high - low) * uniform[name]
-    if recipe.split.by == "index":
-        splits = splits_of(recipe.split, columns)
-    return {name: columns[name] for name in PARAMETERS} | {"split": splits}
+    phantom, split = recipe.phantom, recipe.split
+    case = np.arange(count) % len(phantom.variants)
+    listed = any(name in one for one in phantom.cases for name in _BINNED)
+    binned = None if listed else split.variable(phantom.diameter_mm[1] > 0)
+    columns: Columns = {"case": case}
+    for name in sorted(set(recipe.parameters) - {"case"}, key=CENTRE.__contains__):
+        uniform = stream(seed, name).random(count)
+        if name == binned:
+            low, high = getattr(phantom, name)
+            columns[name], splits = _draw_in_bins(split, low, high, uniform)
+            continue
+        columns[name] = np.empty(count, np.int64 if name == "spicules" else float)
+        for number, ranges in enumerate(phantom.variants):
+            mine = np.s_[number :: len(phantom.variants)]
+            if name in CENTRE:
+                ends = centre_range(recipe, ranges, name, columns["diameter_mm"][mine])
+            else:
+                ends = getattr(recipe.vary, name, None) or getattr(ranges, name)
+            columns[name][mine] = within(ends, uniform[mine])
+    if binned not in _BINNED:
+        splits = splits_of(split, columns)
+    return {name: columns[name] for name in recipe.parameters} | {"split": splits}
 
 
 def splits_of(split: Split, columns: Columns) -> np.ndarray:

@@ -54,13 +54,13 @@ class Shard(NamedTuple):
     """The samples that the record lists but the bytes do not bear out, and why."""
 
 
-def record_key(shard: int) -> str:
-    return f"displacement/record.{shard}"
+def record_key(store: Store, shard: int) -> str:
+    return f"{store.movies.clean}/record.{shard}"
 
 
 def read_record(store: Store, shard: int) -> Record:
     """A record is a line of JSON, then a line with its checksum. A damaged one counts as none."""
-    text, _, seal = store.folder.read(record_key(shard)).partition(b"\n")
+    text, _, seal = store.folder.read(record_key(store, shard)).partition(b"\n")
     if seal != _seal(text):
         return Record({}, {})
     parts = json.loads(text)
@@ -141,4 +141,4 @@ def write_shard(
         }
         record = Record(done, {i: why for i, why in reasons.items() if i not in done})
         text = json.dumps(record._asdict(), sort_keys=True).encode()
-        write_atomically(root / record_key(shard), text, b"\n", _seal(text))
+        write_atomically(root / record_key(store, shard), text, b"\n", _seal(text))

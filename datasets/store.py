@@ -14,9 +14,11 @@ import numpy as np
 
 from shearsim.base import InputError, StoreError
 from shearsim.datasets.codecs import SHARD_SAMPLES
-from shearsim.datasets.recipe import PARAMETERS, Recipe
-from shearsim.datasets.sampling import Columns
-from shearsim.datasets.shear_waves import field_shapes
+from shearsim.datasets.ranges import PARAMETERS
+from shearsim.datasets.recipe import Recipe
+from shearsim.datasets.sampling import Columns, row_at
+from shearsim.datasets.scenes import Scene, scene
+from shearsim.datasets.shear_waves import Movies, field_shapes
 
 FORMAT_VERSION = 1
 IMPORTED = "imported"
@@ -108,16 +110,21 @@ class Store:
             if folder.fs.exists(f"{folder.root}/{LOCK}"):
                 fault = "has a damaged or unfinished zarr.json; run generate again"
             raise StoreError(f"{folder.url} {fault}")
+        recipe = Recipe(**attrs["recipe"])
         try:
             group = zarr.open_group(folder.zarr_store(), mode="r", zarr_format=3)
-            names = *PARAMETERS, "split", *["group"] * (attrs["phantoms"]["source"] == IMPORTED)
+            names = (
+                *recipe.parameters,
+                "split",
+                *["group"] * (attrs["phantoms"]["source"] == IMPORTED),
+            )
             columns = {name: np.asarray(group[name]) for name in names}
             sound = columns_checksum(columns, attrs["count"]) == attrs["phantoms"]["checksum"]
         except (ValueError, KeyError, TypeError, IndexError):
             sound = False
         if not sound:
             raise StoreError(f"the parameters in {folder.url} are damaged; run generate again")
-        return cls(folder, attrs, Recipe(**attrs["recipe"]), columns)
+        return cls(folder, attrs, recipe, columns)
 
     @property
     def count(self) -> int:
@@ -139,6 +146,17 @@ class Store:
     @functools.cached_property
     def fields(self) -> dict[str, tuple[int, ...]]:
         return field_shapes(self.recipe)
+
+    @property
+    def movies(self) -> Movies:
+        return Movies.of(self.recipe)
+
+    def scene(self, index: int) -> Scene:
+        return scene(self.recipe, row_at(self.columns, index), self.seed, index)
+
+    def lost(self, index: int) -> np.ndarray:
+        """(time,), true for the frames that this sample lacks."""
+        return self.recipe.tracking_of(row_at(self.columns, index)).lost
 
     @property
     def shards(self) -> range:
@@ -166,6 +184,6 @@ def attributes_checksum(attrs: dict[str, Any]) -> str:
 
 
 def columns_checksum(columns: Columns, count: int) -> int:
-    names = *PARAMETERS, "split", *["group"] * ("group" in columns)
+    names = *PARAMETERS, "split", *sorted(set(columns) - {*PARAMETERS, "split"})
     rows = np.column_stack([columns[name][:count] for name in names])
     return google_crc32c.value(rows.astype("<f8").tobytes())

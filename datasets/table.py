@@ -5,26 +5,39 @@ from pathlib import Path
 import numpy as np
 
 from shearsim.base import InputError
-from shearsim.datasets.recipe import PARAMETERS, Recipe
-from shearsim.datasets.sampling import Columns, splits_of
+from shearsim.datasets.ranges import PARAMETERS, Vary, numbers
+from shearsim.datasets.recipe import Recipe
+from shearsim.datasets.sampling import Columns, draw, row_at, splits_of
 from shearsim.datasets.splits import split_code
 from shearsim.datasets.spreadsheets import Sheet
 from shearsim.meshes.phantom import Phantom
 
 
-def read_phantoms(path: Path, recipe: Recipe) -> tuple[Columns, bool]:
-    """The table's rows in order, and whether it names their splits itself."""
+def read_phantoms(path: Path, recipe: Recipe, seed: int = 0) -> tuple[Columns, bool]:
+    """The table's rows in order, and whether it names their splits itself.
+
+    A further parameter of the recipe that the table lacks is drawn.
+    """
     if not path.exists():
         raise InputError(f"phantoms: {path} does not exist")
-    sheet = Sheet(path, required=PARAMETERS, optional=("split",), numeric=PARAMETERS)
-    values, splits = np.empty((len(PARAMETERS), len(sheet.rows))), []
+    known = tuple(dict.fromkeys([*PARAMETERS, *numbers(Phantom), *Vary.model_fields]))
+    sheet = Sheet(path, PARAMETERS, optional=("split", *known[len(PARAMETERS) :]), numeric=known)
+    columns, splits = draw(recipe.replace(split={"by": "index"}), seed, len(sheet.rows)), []
     for index in range(len(sheet.rows)):
         with sheet.row(index) as cells:
-            given = {name: sheet.number(name, cells[name]) for name in PARAMETERS}
-            Phantom(**given).check_inside(recipe.domain)
-            values[:, index] = list(given.values())
+            given = {name: sheet.number(name, cells[name]) for name in known if name in cells}
+            if unused := sorted(set(given) - set(columns)):
+                raise InputError(f"{unused[0]}: the recipe does not use it; give it a range there")
+            if given.get("spicules", 0.5) % 1 == 0:
+                given["spicules"] = int(given["spicules"])
+            row = row_at(columns, index) | given
+            Phantom(**{n: row[n] for n in row if n in Phantom.model_fields}).check_inside(
+                recipe.domain
+            )
+            recipe.experiment_of(row)
+            for name, value in given.items():
+                columns[name][index] = value
             if "split" in cells:
                 splits.append(split_code(cells["split"]))
-    columns = dict(zip(PARAMETERS, values, strict=True))
     columns["split"] = np.array(splits, np.uint8) if splits else splits_of(recipe.split, columns)
     return columns, bool(splits)

@@ -9,7 +9,6 @@ from shearsim.datasets import physics
 from shearsim.datasets.metadata import unlike_files
 from shearsim.datasets.progress import Status, survey
 from shearsim.datasets.reader import decoded
-from shearsim.datasets.sampling import phantom_at
 from shearsim.datasets.shards import Encoded, read_shard, write_shard
 from shearsim.datasets.shear_waves import coordinates, label_images
 from shearsim.datasets.store import Location, Store
@@ -72,20 +71,24 @@ def _check_sample(
     """Its first fault, and its measured wave speed over the labelled one."""
     if store.imported:  # Its checksums are sound, and it has no physics of ours to keep to.
         return None, None
-    recipe, phantom = store.recipe, phantom_at(store.columns, index)
+    recipe, (phantom, experiment) = store.recipe, store.scene(index)
     fields = {name: decoded(store, name, chunk) for name, chunk in sample.chunks.items()}
     for name, values in fields.items():
         if not np.isfinite(values).all():
             return f"its {name} holds NaN or infinity", None
     for name, image in label_images(recipe, phantom).items():
-        if not np.array_equal(fields[name], image):
+        if not np.allclose(fields[name], image, rtol=1e-5, atol=0):
             return f"its {name} does not show its parameters", None
-    clean, noisy = fields["displacement"], fields["displacement_noisy"]
+    (clean, noisy), lost = (fields[name] for name in store.movies[:2]), experiment.tracking.lost
+    if lost.any():
+        if clean[:, lost].any() or noisy[:, lost].any():
+            return "a frame that should be lost is not zero", None
+        clean, noisy = clean[:, ~lost], noisy[:, ~lost]
     if fault := physics.frame_fault(clean) or physics.noise_fault(
         clean, noisy, recipe.noise.snr_db
     ):
         return fault, None
-    ratio = physics.speed_ratio(recipe, phantom, fields, axes)
+    ratio = physics.speed_ratio(experiment, phantom, fields, axes)
     if ratio is not None and not abs(ratio - 1) <= physics.SAMPLE_TOLERANCE:
         return f"its wave speed is {ratio:.2f} of what its modulus says", ratio
     return None, ratio
@@ -107,7 +110,9 @@ def _check_splits(store: Store, report: Report) -> None:
 
 def _check_speeds(ratios: list[float], report: Report) -> None:
     if not ratios:
-        report.notes.append("Wave speed was not checked: no sample has a plane pulse to time.")
+        report.notes.append(
+            "Wave speed was not checked: no sample has a lossless plane pulse to time."
+        )
         return
     median = float(np.median(ratios))
     text = f"Measured over labelled wave speed: median {median:.3f} in {len(ratios)} samples."

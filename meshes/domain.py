@@ -2,7 +2,9 @@
 
 from typing import Literal, NamedTuple
 
-from shearsim.base import Model, NotNegative, Positive
+import numpy as np
+
+from shearsim.base import Model, NotNegative, Positive, off
 
 Wall = Literal["absorbing", "free", "fixed"]
 SIDES = ("left", "right", "top", "bottom")
@@ -26,6 +28,10 @@ class Box(NamedTuple):
         """How far `inner` stays inside each of the SIDES; negative where it sticks out."""
         return tuple(sign * (b - a) for sign, a, b in zip((1, -1) * 2, self, inner, strict=True))
 
+    def distance(self, x_mm: np.ndarray, z_mm: np.ndarray) -> np.ndarray:
+        """To each point; zero inside."""
+        return np.hypot(x_mm - np.clip(x_mm, *self[:2]), z_mm - np.clip(z_mm, *self[2:]))
+
     def __str__(self) -> str:
         return f"x {self.left:g}..{self.right:g} mm, z {self.top:g}..{self.bottom:g} mm"
 
@@ -47,11 +53,17 @@ class Domain(Model):
     """The wall at z = 0."""
     bottom: Wall = "absorbing"
     """The wall at z = depth_mm."""
+    geometry: Literal["plane", "axisymmetric"] = off("plane")
+    """plane strain; or axisymmetric, in which x is the radius and the left wall is the axis."""
 
     @property
-    def walls(self) -> tuple[Wall, ...]:
+    def axisymmetric(self) -> bool:
+        return self.geometry == "axisymmetric"
+
+    @property
+    def walls(self) -> tuple[Wall | Literal["axis"], ...]:
         """The kind of wall on each of the SIDES."""
-        return (self.left, self.right, self.top, self.bottom)
+        return ("axis" if self.axisymmetric else self.left, self.right, self.top, self.bottom)
 
     @property
     def box(self) -> Box:

@@ -23,19 +23,20 @@ class Sizes:
 
     zones: tuple[Zone, ...]
     stretch: float = 1.0
+    miss_mm: float = 0.01
+    """How far a curved edge may stray from the outline that it follows."""
 
     def at(self, x_mm: np.ndarray, z_mm: np.ndarray) -> np.ndarray:
         sizes = []
-        for (left, right, top, bottom), size, growth, radius in self.zones:
-            gap = np.hypot(x_mm - np.clip(x_mm, left, right), z_mm - np.clip(z_mm, top, bottom))
-            sizes.append(size + growth * np.maximum(gap - radius, 0))
+        for box, size, growth, radius in self.zones:
+            sizes.append(size + growth * np.maximum(box.distance(x_mm, z_mm) - radius, 0))
         return np.min(sizes, axis=0)
 
     def finer(self, factor: float) -> "Sizes":
         zones = (
             Zone(z.box, z.size_mm / factor, z.growth / factor, z.radius_mm) for z in self.zones
         )
-        return Sizes(tuple(zones), self.stretch)
+        return Sizes(tuple(zones), self.stretch, self.miss_mm / factor**3)
 
     def cell_count(self, outer: Box) -> float:
         """About how many triangles fill `outer`, found without meshing it."""

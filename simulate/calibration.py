@@ -30,29 +30,62 @@ RANGES = {
     "push_to_wall_mm": (5, 1000),
     "window_to_wall_mm": (8, 1000),
 }
+# With distant walls, these widen them. Anywhere else, such keys must be at their defaults.
+UNEVEN_RANGES = {
+    "background_kpa": (7, 50),
+    "inclusion_kpa": (3, 200),
+    "diameter_mm": (0, 14),
+    "inclusion_pa_s": (0, 5),
+    "background_pa_s": (0, 3),
+    "inclusion_variation": (0, 0.2),
+    "background_variation": (0, 0.15),
+    "variation_mm": (4, 8),
+    "aspect": (0.5, 1),
+    "roughness": (0, 0.2),
+    "spicules": (0, 8),
+    "spicule_length": (0, 0.8),
+    "attenuation_db_cm": (0, 2.5),
+    "delay_ms": (0, 0.5),
+    "lost_ms": (0, 1),
+}
+_DISTANT_MM = 300
+# How far past the window a lesion may then reach, as it does when the pushes are shifted.
+_OVERHANG_MM = 0.3
+_FURTHER_KEYS = {"attenuation_db_cm_mhz", "frequency_mhz", "angle_deg", "seed", *UNEVEN_RANGES}
 
 
 def is_calibrated(phantom: Phantom, experiment: Experiment) -> bool:
     push, tracking, window = experiment.push, experiment.tracking, experiment.window
-    outer = experiment.domain.outer
-    values = {
-        **phantom.model_dump(),
-        **experiment.material.model_dump(),
-        **push.model_dump(),
-        **tracking.model_dump(),
+    domain, outer = experiment.domain, experiment.domain.outer
+    parts = phantom, domain, experiment.material, push, tracking
+    # A dump holds a key that is off by default only when it is in use.
+    used = {
+        key
+        for part in parts
+        for key in part.model_dump()
+        if type(part).model_fields[key].exclude_if
+    }
+    distant = domain.margin_mm >= _DISTANT_MM
+    values = {key: value for part in parts for key, value in part} | {
         "accuracy": experiment.solver.accuracy,
         "pushes": push.count,
         "record_ms": tracking.record_ms,
+        "attenuation_db_cm": push.attenuation_db_cm_mhz * push.frequency_mhz,
         "region_width_mm": tracking.lateral_pixels * tracking.lateral_step_mm,
         "region_height_mm": window.bottom - window.top,
         "focus_off_centre_mm": push.z_mm - (window.top + window.bottom) / 2,
         "push_to_wall_mm": min(outer.clearances(push.box)),
         "window_to_wall_mm": min(outer.clearances(window)),
     }
+    ranges = RANGES | UNEVEN_RANGES if distant else RANGES
     return (
-        all(low - 1e-9 <= values[name] <= high + 1e-9 for name, (low, high) in RANGES.items())
-        and (phantom.diameter_mm == 0 or min(window.clearances(phantom.box)) > -1e-9)
-        and set(experiment.domain.walls) == {"absorbing"}
+        used <= (_FURTHER_KEYS if distant else set())
+        and all(low - 1e-9 <= values[name] <= high + 1e-9 for name, (low, high) in ranges.items())
+        and (
+            phantom.diameter_mm == 0
+            or min(window.clearances(phantom.box)) > -1e-9 - distant * _OVERHANG_MM
+        )
+        and set(domain.walls) == {"absorbing"}
         and push.waveform == (1, 1)
         and tracking.components == "axial"
     )

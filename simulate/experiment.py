@@ -9,11 +9,10 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, model_validator
 
-from shearsim.base import Count, Model, Number, Positive
+from shearsim.base import Count, Model, NotNegative, Number, Positive, off
 from shearsim.meshes.domain import Box, Domain
+from shearsim.simulate.push import Push
 
-MAX_PUSHES = 256
-MAX_KNOTS = 10_000
 MAX_TRACKED_VALUES = 250_000_000
 ACCURACY_RANGE = (1e-5, 0.1)
 
@@ -31,7 +30,7 @@ def _accuracy(value: float) -> float:
 
 
 class Material(Model):
-    """What the inclusion and the background share. Both are linear, elastic and isotropic."""
+    """What the regions share. All are linear and isotropic."""
 
     poisson_ratio: Annotated[Number, AfterValidator(_poisson)] = 0.499
     """Poisson's ratio ν, from 0 to 0.49999."""
@@ -53,65 +52,11 @@ class Material(Model):
         return (self.shear_modulus_kpa(young_kpa) / self.density) ** 0.5
 
 
-class Push(Model):
-    """A row of Gaussian body forces along +z, fired one at a time, each from rest."""
-
-    count: Count = 4
-    """How many pushes there are."""
-    x_mm: Number = 6.25
-    """Lateral position of the first push."""
-    spacing_mm: Number = 3.5
-    """From each push to the next."""
-    z_mm: Number = 20.0
-    """Focal depth."""
-    sigma_x_mm: Positive = 0.44
-    """The Gaussian's lateral standard deviation."""
-    sigma_z_mm: Positive = 8.0
-    """The Gaussian's axial standard deviation."""
-    force_n_m3: Positive = 2e5
-    """The force density at the focus."""
-    duration_ms: Positive = 0.4
-    """How long a push lasts."""
-    waveform: tuple[Number, ...] = (1.0, 1.0)
-    """The force's course, as factors at even steps from 0 to duration_ms, joined by lines."""
-
-    @model_validator(mode="after")
-    def _usable(self) -> Self:
-        if self.count > MAX_PUSHES:
-            raise ValueError(f"count is {self.count}; the limit is {MAX_PUSHES}")
-        if not 2 <= len(self.waveform) <= MAX_KNOTS or not any(self.waveform):
-            raise ValueError(f"waveform needs 2 to {MAX_KNOTS} values, not all zero")
-        return self
-
-    @property
-    def positions_mm(self) -> np.ndarray:
-        return self.x_mm + self.spacing_mm * np.arange(self.count)
-
-    @property
-    def box(self) -> Box:
-        """The line of foci."""
-        x = self.positions_mm
-        return Box(float(x.min()), float(x.max()), self.z_mm, self.z_mm)
-
-    def kinks(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The waveform as delayed steps and ramps: their times in ms, heights and slopes."""
-        times = np.linspace(0, self.duration_ms, len(self.waveform))
-        steps = np.zeros(len(times))
-        steps[[0, -1]] = self.waveform[0], -self.waveform[-1]
-        return times, steps, np.diff(np.diff(self.waveform) / times[1], prepend=0, append=0)
-
-    def spectrum(self, omega: np.ndarray) -> np.ndarray:
-        """The waveform's Fourier transform in ms, at frequencies in rad/ms other than zero."""
-        times, steps, ramps = self.kinks()
-        delays = np.exp(-1j * np.outer(omega, times))
-        return (delays @ steps + delays @ ramps / (1j * omega)) / (1j * omega)
-
-
 class Tracking(Model):
     """The region beside each push whose motion is recorded. Probes sit at the pixels' centres."""
 
     frames: Count = 70
-    """How many frames are recorded. The first is at the push's start."""
+    """How many frames are recorded."""
     frame_rate_khz: Positive = 8.0
     """Frames per millisecond."""
     offset_mm: Number = 4.0
@@ -128,20 +73,38 @@ class Tracking(Model):
     """From each probe to the next."""
     components: Literal["axial", "both"] = "axial"
     """axial records u_z. both records u_x too, as `lateral_displacement`."""
+    quantity: Literal["displacement", "velocity"] = off("displacement")
+    """displacement in µm, or particle velocity in mm/s. The arrays take this name."""
+    delay_ms: Number = off(0.0)
+    """From the push's start to the first frame. Below zero, the record begins at rest."""
+    lost_ms: NotNegative = off(0.0)
+    """Frames within this time of the push's start are lost. They hold zeros, and no noise."""
 
     @model_validator(mode="after")
     def _records_motion(self) -> Self:
         if self.frames < 2:
             raise ValueError("frames must be 2 or more, as the first is at rest")
+        if self.record_ms <= self.lost_ms:
+            raise ValueError(
+                f"the last frame is at {self.record_ms:g} ms, so none shows motion; "
+                "change frames, delay_ms or lost_ms"
+            )
         return self
 
     @property
     def time_ms(self) -> np.ndarray:
-        return np.arange(self.frames) / self.frame_rate_khz
+        """Since the push began."""
+        return self.delay_ms + np.arange(self.frames) / self.frame_rate_khz
+
+    @property
+    def lost(self) -> np.ndarray:
+        """(time,), true for a frame that is lost."""
+        return (self.time_ms > -1e-9) & (self.time_ms < self.lost_ms - 1e-9)
 
     @property
     def record_ms(self) -> float:
-        return (self.frames - 1) / self.frame_rate_khz
+        """The time of the last frame."""
+        return self.delay_ms + (self.frames - 1) / self.frame_rate_khz
 
     @property
     def axial_mm(self) -> np.ndarray:
@@ -162,7 +125,7 @@ class Solver(Model):
     """The mesh and the time series follow from this."""
 
     accuracy: Annotated[Number, AfterValidator(_accuracy)] = 0.01
-    """The largest relative L2 error of a sample's displacement, from 1e-5 to 0.1."""
+    """The largest relative L2 error of a sample's movies, from 1e-5 to 0.1."""
 
 
 class Experiment(Model):
@@ -181,8 +144,18 @@ class Experiment(Model):
                 f"tracking: pushes × frames × pixels is {math.prod(self.shape):,}; "
                 f"the limit is {MAX_TRACKED_VALUES:,}"
             )
+        push, foci = self.push, self.push.box
+        if self.domain.axisymmetric:
+            if (push.count, push.x_mm, push.comb_mm) != (1, 0, (0,)):
+                raise ValueError(
+                    "an axisymmetric domain takes one beam, on the axis: "
+                    "set push.count = 1 and push.x_mm = 0, with no comb_mm"
+                )
+            foci = foci._replace(left=0)
+        if push.delays_ms[-1] >= self.tracking.record_ms:
+            raise ValueError("push.foci_mm: the last focus fires after the last frame")
         for what, box, lateral_keys, axial_keys in (
-            ("push", self.push.box, "push.x_mm, spacing_mm or count", "push.z_mm"),
+            ("push", foci, "push.x_mm, spacing_mm, count or comb_mm", "push.z_mm or foci_mm"),
             (
                 "probe",
                 self.probe_box,
@@ -208,6 +181,12 @@ class Experiment(Model):
     def tracked_x_mm(self) -> np.ndarray:
         """(push, lateral): where each tracked line lies."""
         return np.round(self.push.positions_mm[:, None] + self.tracking.lateral_mm, 10)
+
+    @property
+    def nearest_mm(self) -> float:
+        """The least lateral distance from a beam to a line that tracks it."""
+        x = self.tracking.lateral_mm
+        return float(min(np.abs(x - x.clip(*beam[:2])).min() for beam in self.push.beams(0)))
 
     @property
     def probe_box(self) -> Box:

@@ -6,7 +6,7 @@ import numpy as np
 
 from shearsim.meshes.phantom import Phantom
 from shearsim.simulate.experiment import Experiment
-from shearsim.simulate.forms import GEOMETRY
+from shearsim.simulate.forms import placed
 from shearsim.simulate.probes import probes_at
 from shearsim.simulate.solve import converge
 
@@ -17,9 +17,9 @@ class Field(NamedTuple):
     points_mm: np.ndarray
     """(cell, node, 2): evenly spaced nodes, in the order of VTK's Lagrange triangle."""
     modulus_kpa: np.ndarray
-    """(cell,)."""
-    displacement: np.ndarray
-    """(time, cell, node, 2): x and z in µm."""
+    """(cell,): the mean over each."""
+    motion: np.ndarray
+    """(time, cell, node, 2): x and z of the tracked quantity."""
 
 
 def whole_field(phantom: Phantom, experiment: Experiment, push: int) -> Field:
@@ -35,6 +35,7 @@ def whole_field(phantom: Phantom, experiment: Experiment, push: int) -> Field:
             "axial_pixels": _CHECKED_PIXELS,
             "axial_step_mm": domain.depth_mm / _CHECKED_PIXELS,
             "components": "both",
+            "lost_ms": 0,
         },
     )
     _, solved = converge(phantom, everywhere)
@@ -43,9 +44,10 @@ def whole_field(phantom: Phantom, experiment: Experiment, push: int) -> Field:
     cells = len(system.cell_nodes)
     probes = probes_at(system, np.arange(cells).repeat(len(local)), np.tile(local, (cells, 1)))
     movie = solved.movie(np.array([x_mm]), probes, np.ix_(range(cells * len(local)), [0], [0, 1]))
-    shapes = GEOMETRY.basix_element.tabulate(0, local)[0, :, :, 0]
     return Field(
-        shapes @ system.cell_points_mm, system.young_kpa, movie.reshape(-1, cells, len(local), 2)
+        placed(local, system.cell_points_mm),
+        system.young_kpa,
+        movie.reshape(-1, cells, len(local), 2),
     )
 
 

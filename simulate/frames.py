@@ -30,7 +30,7 @@ class Discretisation:
         self._operators = operators(self.system, resolution.s, resolution.dtype)
 
     def tracked(self) -> np.ndarray:
-        """(component, push, time, axial, lateral) in µm: z, then x if it is asked for."""
+        """(component, push, time, axial, lateral) of the tracked quantity: z, then any x."""
         experiment, z_mm = self.experiment, self.experiment.tracking.axial_mm
         axes = [1, 0] if experiment.tracking.components == "both" else [1]
         out: np.ndarray = np.empty((len(axes), *experiment.shape), self.resolution.dtype)
@@ -51,16 +51,24 @@ class Discretisation:
         """(time, ...) for up to PUSHES pushes. `pick` indexes (probe, push, x or z)."""
         loads = [push_load(self.system, self.experiment, self.resolution, x) for x in foci_mm]
         keep = WIDTH * pick[0] + 2 * pick[1] + pick[2]
-        march = March(self._operators, np.array(loads), probes, keep.ravel())
+        march = March(
+            self._operators,
+            np.stack(loads, 1),
+            self.experiment.push.delays_ms,
+            probes,
+            keep.ravel(),
+        )
         return self._sum_series(march).reshape(-1, *keep.shape)
 
     def _sum_series(self, march: March) -> np.ndarray:
         """(time, value), from a series that goes on until its last fifth no longer matters."""
-        push, time_ms = self.experiment.push, self.experiment.tracking.time_ms
+        push, tracking = self.experiment.push, self.experiment.tracking
+        velocity = tracking.quantity == "velocity"
         terms, size = march.advance(self.resolution.terms), None
         while True:
             count, fewer = len(terms), int(0.8 * len(terms))
-            weights = frame_weights(push, time_ms, self.resolution.s, count)
+            weights = frame_weights(push, tracking.time_ms, self.resolution.s, count, velocity)
+            weights[tracking.lost] = 0
             whole = tapered(weights, count).astype(march.dtype)
             last = whole - np.pad(tapered(weights, fewer), ((0, 0), (0, count - fewer)))
             first = int((1 - TAPER) * fewer)

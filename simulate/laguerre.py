@@ -7,16 +7,26 @@ with each function convolved with the push's waveform, which is done here exactl
 import numpy as np
 
 from shearsim.simulate.compiled import kernel
-from shearsim.simulate.experiment import Push
+from shearsim.simulate.push import Push
 
 # The share of the terms that fades out, as a sharp cut would ring through the earlier frames.
 TAPER = 0.15
 
 
-def frame_weights(push: Push, time_ms: np.ndarray, s: float, terms: int) -> np.ndarray:
-    """(time, term): what each term adds to each frame."""
-    convolved = _convolve(*push.kinks(), time_ms, s, terms + 1)
+def frame_weights(
+    push: Push, time_ms: np.ndarray, s: float, terms: int, velocity: bool = False
+) -> np.ndarray:
+    """(time, term): what each term adds to each frame, or to its rate of change."""
+    delays, steps, ramps = push.kinks()
+    heights = (steps, ramps, 0 * steps) if velocity else (0 * steps, steps, ramps)
+    convolved = _convolve(delays, *heights, time_ms, s, terms + 1)
     return 2 * s * (convolved[:, :-1] - convolved[:, 1:])
+
+
+def delay_series(delays_ms: np.ndarray, s: float, terms: int) -> np.ndarray:
+    """(term, delay): the powers of w in exp(−pτ) = (1 − w)·Σ ℓₖ(τ)wᵏ, for delays above zero."""
+    zero, one = np.zeros(1), np.ones(1)
+    return np.diff(_convolve(zero, one, zero, zero, delays_ms, s, terms), prepend=0).T
 
 
 def tapered(weights: np.ndarray, terms: int) -> np.ndarray:
@@ -28,13 +38,14 @@ def tapered(weights: np.ndarray, terms: int) -> np.ndarray:
 @kernel
 def _convolve(
     delays: np.ndarray,
+    impulses: np.ndarray,
     steps: np.ndarray,
     ramps: np.ndarray,
     time_ms: np.ndarray,
     s: float,
     count: int,
 ) -> np.ndarray:
-    """(time, k): ℓₖ convolved with delayed steps and ramps, which integrate it once and twice."""
+    """(time, k): ℓₖ convolved with delayed impulses, steps and ramps."""
     out = np.zeros((len(time_ms), count))
     for frame, now in enumerate(time_ms):
         for knot in range(np.searchsorted(delays, now)):
@@ -45,6 +56,7 @@ def _convolve(
             once = -np.expm1(-s * t) / s
             twice = (t - once) / s
             for k in range(count):
+                out[frame, k] += impulses[knot] * scale * current
                 out[frame, k] += steps[knot] * once + ramps[knot] * twice
                 following = ((2 * k + 1 - 2 * s * t) * current - k * previous) / (k + 1)
                 # ∫(ℓₖ + ℓₖ₊₁) = (ℓₖ − ℓₖ₊₁)/s

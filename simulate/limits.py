@@ -6,7 +6,7 @@ from shearsim.base import InputError
 from shearsim.meshes.phantom import Phantom
 from shearsim.simulate.calibration import is_calibrated
 from shearsim.simulate.experiment import Experiment
-from shearsim.simulate.resolution import PUSHES, REFINEMENT, Resolution, derive
+from shearsim.simulate.resolution import PUSHES, REFINEMENT, Resolution, derive, reach_mm
 
 MAX_UNKNOWNS = 2_000_000
 MAX_TERMS = 20_000
@@ -47,10 +47,8 @@ def least_resolutions(phantom: Phantom, experiment: Experiment) -> list[Resoluti
 
 
 def check_solvable(phantom: Phantom, experiment: Experiment) -> None:
-    tracking = experiment.tracking
-    travel_mm = experiment.material.shear_speed_m_s(phantom.background_kpa) * tracking.record_ms
-    nearest_mm = abs(tracking.lateral_mm).min()
-    if travel_mm < (nearest_mm - 3 * experiment.push.sigma_x_mm) / 5:
+    travel_mm, nearest_mm = 2 * reach_mm(phantom, experiment), experiment.nearest_mm
+    if travel_mm < (nearest_mm - 3 * experiment.push.widths_mm[0]) / 5:
         raise InputError(
             f"with background_kpa {phantom.background_kpa:g}, a shear wave travels {travel_mm:.2g} "
             f"mm within the record, but the nearest probe is {nearest_mm:g} mm from the push; "

@@ -4,6 +4,8 @@ Put p = s(1+w)/(1−w) in the Laplace transform: (p²M + pC + K)⁻¹f = (1−w)
 A = s²M + sC + K and dₖ = aₖ − aₖ₋₁,
 
     a₀ = d₀ = A⁻¹f,    dₖ = dₖ₋₁ − A⁻¹(4s²M·aₖ₋₁ + 2sC·dₖ₋₁).
+
+Viscosity adds a term to the bracket, and so does a force that begins later.
 """
 
 from typing import NamedTuple
@@ -13,11 +15,13 @@ import numpy as np
 
 from shearsim.simulate.compiled import kernel
 from shearsim.simulate.factor import Factor, factorise
+from shearsim.simulate.laguerre import delay_series
 from shearsim.simulate.lanes import WIDTH, add, fma, load, repeat_one, repeat_pair, store, zero
 from shearsim.simulate.probes import Probes
 from shearsim.simulate.resolution import PUSHES
 from shearsim.simulate.sweeps import solve_in_place
 from shearsim.simulate.system import System
+from shearsim.simulate.viscosity import Viscosity, add_viscous, viscosity
 
 
 class Operators(NamedTuple):
@@ -31,17 +35,19 @@ class Operators(NamedTuple):
     """(entry, 2): the row and the column."""
     dashpots: np.ndarray
     """−2sC, flat (entry, x or z). On walls that follow the axes, it does not couple x with z."""
+    viscosity: Viscosity
+    s: float
 
 
 def operators(system: System, s: float, dtype: type) -> Operators:
-    shifted, mass, (cells, dashpots) = system.stiffness(), system.mass(), system.dashpots()
+    shifted, mass, (cells, dashpots) = system.stiffness(s), system.mass(), system.dashpots()
     mass *= s**2
     for axis in 0, 1:
         shifted[:, axis::2, axis::2] += mass
     for cell, matrix in zip(cells, s * dashpots, strict=True):
         shifted[cell] += matrix
     # A penalty far beyond rounding holds the nodes of fixed walls.
-    cell, unknown = np.nonzero(system.fixed()[system.cell_nodes].repeat(2, axis=1))
+    cell, unknown = np.nonzero(system.fixed()[system.cell_nodes].reshape(len(mass), -1))
     shifted[cell, unknown, unknown] *= 1e20
     places = (WIDTH * system.cell_nodes).astype(np.uint32)
     edge, row, column = np.nonzero(dashpots[:, ::2, ::2])
@@ -52,34 +58,53 @@ def operators(system: System, s: float, dtype: type) -> Operators:
         np.multiply(mass, -4, dtype=dtype).ravel(),
         np.column_stack([places[cells[edge], row], places[cells[edge], column]]),
         np.multiply(drag, -2 * s, dtype=dtype).ravel(),
+        viscosity(system, s, dtype),
+        float(s),
     )
 
 
 class March:
     """The series of up to PUSHES pushes, which can be continued.
 
-    `loads` is (push, node), along z. Of each term's (probe, PUSHES, 2) probed values, those at
-    the flat indices `keep` are returned.
+    `loads` is (focus, push, node), along z. The foci begin at `delays_ms`, the first of which is
+    zero. Of each term's (probe, PUSHES, 2) probed values, those at the flat indices `keep` are
+    returned.
     """
 
-    def __init__(self, shared: Operators, loads: np.ndarray, probes: Probes, keep: np.ndarray):
+    def __init__(
+        self,
+        shared: Operators,
+        loads: np.ndarray,
+        delays_ms: np.ndarray,
+        probes: Probes,
+        keep: np.ndarray,
+    ):
         self.dtype = shared.mass.dtype
         scale = np.abs(loads).max()
         weights = np.multiply(probes.weights, scale, dtype=self.dtype).ravel()
         self._shared, self._probes = shared, (probes.cells.astype(np.uint32), weights)
-        self._keep = keep.astype(np.uint32)
+        self._keep, self._delays_ms, self._done = keep.astype(np.uint32), delays_ms[1:], 0
         # A floor far below rounding keeps slow subnormal numbers out of the quiet parts.
-        first = np.full((loads.shape[1], PUSHES, 2), 1e-18, self.dtype)
-        first[:, : len(loads), 1] += loads.T / scale
-        self._term = first.ravel()
-        solve_in_place(shared.factor, self._term)
-        self._difference = self._term.copy()
+        forces = np.full((len(loads), loads.shape[2], PUSHES, 2), 1e-18, self.dtype)
+        forces[:, :, : loads.shape[1], 1] += loads.mT / scale
+        forces = forces.reshape(len(loads), -1)
+        self._later = forces[1:]
+        term = forces[0] + self._shares(1)[0] @ self._later
+        solve_in_place(shared.factor, term)
+        self._state = term, term.copy(), shared.viscosity.at_rest(shared.cell_nodes.shape[1])
 
     def advance(self, count: int) -> np.ndarray:
         """The next `count` terms: (term, kept value)."""
         out = np.empty((count, len(self._keep)), self.dtype)
-        _advance(self._shared, *self._probes, self._keep, self._term, self._difference, out)
+        self._done += count
+        shares = self._shares(self._done + 1)[-count:]
+        _advance(self._shared, *self._probes, self._keep, self._later, shares, *self._state, out)
         return out
+
+    def _shares(self, terms: int) -> np.ndarray:
+        """(term, later focus)."""
+        shares = delay_series(self._delays_ms, self._shared.s, terms)
+        return np.ascontiguousarray(shares * (np.abs(shares) > 1e-16), self.dtype)
 
 
 @kernel
@@ -88,16 +113,23 @@ def _advance(
     cells: np.ndarray,
     weights: np.ndarray,
     keep: np.ndarray,
+    later: np.ndarray,
+    shares: np.ndarray,
     a: np.ndarray,
     d: np.ndarray,
+    memory: np.ndarray,
     out: np.ndarray,
 ) -> None:
     change, probed = np.zeros_like(a), np.empty(WIDTH * len(cells), a.dtype)
-    for term in out:
+    for k, term in enumerate(out):
         _probe(shared.cell_nodes, cells, weights, a, probed)
         for i, index in enumerate(keep):
             term[i] = probed[index]
         _add_mass(shared.cell_nodes, shared.mass, a, change)
+        add_viscous(shared.viscosity, shared.cell_nodes, d, memory, change)
+        for focus, force in enumerate(later):
+            for i in range(len(change)):
+                change[i] += shares[k, focus] * force[i]
         for entry in range(len(shared.wall_nodes)):
             row, column = shared.wall_nodes[entry, 0], shared.wall_nodes[entry, 1]
             drag = repeat_pair(shared.dashpots, 2 * entry)

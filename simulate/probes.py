@@ -37,14 +37,19 @@ def _locate(cell_points: np.ndarray, z_mm: np.ndarray, x_mm: np.ndarray) -> tupl
     """For each point: its cell, its place in the reference triangle, and how far outside it."""
     count = len(z_mm) * len(x_mm)
     cells, local, outside = np.zeros(count, np.int64), np.zeros((count, 2)), np.full(count, np.inf)
-    for cell, points in enumerate(cell_points):
-        x, z = _monomials(points[:, 0]), _monomials(points[:, 1])
-        for i in _within(points[:, 1], z_mm):
-            for j in _within(points[:, 0], x_mm):
-                a, b, miss = _pull_back(x, z, x_mm[j], z_mm[i])
-                at = i * len(x_mm) + j
-                if miss < outside[at]:
-                    cells[at], local[at, 0], local[at, 1], outside[at] = cell, a, b, miss
+    # In a strongly curved cell, Newton's method may have to start near a corner.
+    for start in (1 / 3, 1 / 3), (0.0, 0.0), (1.0, 0.0), (0.0, 1.0):
+        for cell, points in enumerate(cell_points):
+            x, z = _monomials(points[:, 0]), _monomials(points[:, 1])
+            for i in _within(points[:, 1], z_mm):
+                for j in _within(points[:, 0], x_mm):
+                    at = i * len(x_mm) + j
+                    if outside[at] > 1e-9:
+                        a, b, miss = _pull_back(x, z, x_mm[j], z_mm[i], *start)
+                        if miss < outside[at]:
+                            cells[at], local[at, 0], local[at, 1], outside[at] = cell, a, b, miss
+        if outside.max() < 1e-9:
+            break
     return cells, local, outside
 
 
@@ -74,10 +79,9 @@ def _monomials(p: np.ndarray) -> tuple[float, ...]:
 
 @numba.njit(error_model="numpy")
 def _pull_back(
-    x: tuple[float, ...], z: tuple[float, ...], x_mm: float, z_mm: float
+    x: tuple[float, ...], z: tuple[float, ...], x_mm: float, z_mm: float, a: float, b: float
 ) -> tuple[float, float, float]:
-    """Newton's method on a cell's map."""
-    a = b = 1 / 3
+    """Newton's method on a cell's map, from (a, b)."""
     for _ in range(20):
         dx = x[0] - x_mm + a * (x[1] + a * x[3] + b * x[4]) + b * (x[2] + b * x[5])
         dz = z[0] - z_mm + a * (z[1] + a * z[3] + b * z[4]) + b * (z[2] + b * z[5])

@@ -1,4 +1,4 @@
-"""From a phantom to its displacement, at the accuracy that was asked for or not at all."""
+"""From a phantom to its motion, at the accuracy that was asked for or not at all."""
 
 import functools
 import threading
@@ -19,13 +19,13 @@ _thread_pools = functools.cache(ThreadpoolController)
 _one_at_a_time = threading.Lock()
 
 
-def displacement(phantom: Phantom, experiment: Experiment) -> np.ndarray:
-    """(component, push, time, axial, lateral) in µm: z, then x if the tracking asks for both."""
+def motion(phantom: Phantom, experiment: Experiment) -> np.ndarray:
+    """(component, push, time, axial, lateral) of the tracked quantity: z, then any x."""
     return converge(phantom, experiment)[0]
 
 
 def converge(phantom: Phantom, experiment: Experiment) -> tuple[np.ndarray, Discretisation]:
-    """The displacement, and the discretisation that gave it.
+    """The motion, and the discretisation that gave it.
 
     Where the sizing rule is calibrated, that is one solve. Elsewhere the mesh and the series are
     refined until two solves agree within the accuracy, and the finer one is returned.

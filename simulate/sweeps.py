@@ -48,10 +48,10 @@ def _forward(
             p, v = at + row * i + 4 * j, load(own, WIDTH * j)
             w = swap(v)
             prefetch(panels, at + row * i + 16 * j + _AHEAD)
-            a0, b0 = _block(panels, p, v, w, a0, b0)
-            a1, b1 = _block(panels, p + row, v, w, a1, b1)
-            a2, b2 = _block(panels, p + 2 * row, v, w, a2, b2)
-            a3, b3 = _block(panels, p + 3 * row, v, w, a3, b3)
+            a0, b0 = block(panels, p, v, w, a0, b0)
+            a1, b1 = block(panels, p + row, v, w, a1, b1)
+            a2, b2 = block(panels, p + 2 * row, v, w, a2, b2)
+            a3, b3 = block(panels, p + 3 * row, v, w, a3, b3)
         store(x, members[i], add(a0, b0))
         store(x, members[i + 1], add(a1, b1))
         store(x, members[i + 2], add(a2, b2))
@@ -61,7 +61,7 @@ def _forward(
         a0, b0 = load(x, members[last]), zero(x)
         for j in range(k):
             v = load(own, WIDTH * j)
-            a0, b0 = _block(panels, at + row * last + 4 * j, v, swap(v), a0, b0)
+            a0, b0 = block(panels, at + row * last + 4 * j, v, swap(v), a0, b0)
         store(x, members[last], add(a0, b0))
 
 
@@ -77,10 +77,10 @@ def _backward(
             p, v = at + 4 * (k * i + j), load(x, node)
             ahead -= 16
             prefetch(panels, ahead)
-            a0, b0 = _block(panels, p, v, v, a0, b0)
-            a1, b1 = _block(panels, p + 4, v, v, a1, b1)
-            a2, b2 = _block(panels, p + 8, v, v, a2, b2)
-            a3, b3 = _block(panels, p + 12, v, v, a3, b3)
+            a0, b0 = block(panels, p, v, v, a0, b0)
+            a1, b1 = block(panels, p + 4, v, v, a1, b1)
+            a2, b2 = block(panels, p + 8, v, v, a2, b2)
+            a3, b3 = block(panels, p + 12, v, v, a3, b3)
         store(own, WIDTH * j, add(a0, swap(b0)))
         store(own, WIDTH * (j + 1), add(a1, swap(b1)))
         store(own, WIDTH * (j + 2), add(a2, swap(b2)))
@@ -90,13 +90,13 @@ def _backward(
         a0 = b0 = zero(x)
         for i, node in enumerate(members):
             v = load(x, node)
-            a0, b0 = _block(panels, at + 4 * (k * i + last), v, v, a0, b0)
+            a0, b0 = block(panels, at + 4 * (k * i + last), v, v, a0, b0)
         store(own, WIDTH * last, add(a0, swap(b0)))
     for j in range(k):
         store(x, members[j], load(own, WIDTH * j))
 
 
 @numba.njit(forceinline=True)
-def _block(panels: np.ndarray, at: int, v: Any, w: Any, a: Any, b: Any) -> tuple[Any, Any]:
+def block(panels: np.ndarray, at: int, v: Any, w: Any, a: Any, b: Any) -> tuple[Any, Any]:
     """Add a block's diagonal times v to a, and its other two entries times w to b."""
     return fma(repeat_pair(panels, at), v, a), fma(repeat_pair(panels, at + 2), w, b)

@@ -18,7 +18,7 @@ def limits(store: Store, samples: np.ndarray) -> dict[str, Any]:
     """The keys of `Valid`. Ranges are a recipe's own, or a little wider than listed samples'."""
     ranges: dict[str, Any] = {}
     axes = store.recipe.tracking.axial_step_mm, store.recipe.tracking.lateral_mm
-    movies = (read_field(store, "displacement", index) for index in samples[:8].tolist())
+    movies = (read_field(store, store.movies.clean, index) for index in samples[:8].tolist())
     if shares := [Signs.of(one, *axes).one_sided for one in movies]:
         # Movies that ring have too little of it to be told from velocity.
         ranges["one_sided"] = round(min(shares) / 3, 2) * (min(shares) > 0.25)
@@ -27,8 +27,17 @@ def limits(store: Store, samples: np.ndarray) -> dict[str, Any]:
         if len(values := store.columns[name][among]):
             listed = float(values.min() / _LISTED_MARGIN), float(values.max() * _LISTED_MARGIN)
             drawn = store.attrs["phantoms"]["source"] == "drawn"
-            ranges[name] = getattr(store.recipe.phantom, name) if drawn else listed
+            own = [getattr(variant, name) for variant in store.recipe.phantom.variants]
+            ranges[name] = _hull(own if drawn else [listed])
+    for variant in store.recipe.phantom.variants:
+        for part in *variant.layers, *variant.regions, *variant.polygons, *variant.inclusions:
+            name = "inclusion_kpa" if part.lesion else "background_kpa"
+            ranges[name] = _hull([ranges.get(name, part.kpa), part.kpa])
     return ranges
+
+
+def _hull(ranges: list[tuple[float, float]]) -> tuple[float, float]:
+    return min(low for low, _ in ranges), max(high for _, high in ranges)
 
 
 def training_bins(store: Store) -> dict[str, Any]:

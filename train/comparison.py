@@ -1,5 +1,6 @@
 """The results table: several methods on the same phantoms and the same noise."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,12 +19,12 @@ from shearsim.train.classical import CLASSICAL
 from shearsim.train.evaluation import Evaluation, phantoms_of, require_grid, score
 from shearsim.train.methods import Method, MethodLike
 from shearsim.train.published import CAVEAT
-from shearsim.train.run import Run
+from shearsim.train.run import SHIPPED, Run
 from shearsim.train.scores import HEADLINES, SCORES, label
 from shearsim.train.settings import level_text
 
 LEVELS = "clean", 11, 3
-_RESERVED = "compact", *map(label, CLASSICAL), "published"
+_RESERVED = *os.listdir(SHIPPED), *map(label, CLASSICAL), "published"
 
 
 class Interval(NamedTuple):

@@ -45,7 +45,7 @@ def _open(location: Location, options: dict[str, Any] | None) -> Store:
 
 
 class WaveDataset(Dataset[dict[str, Tensor]]):
-    """Items of `movie` (µm), `modulus` (kPa) and `mask`, from one split of one or more stores.
+    """Items of `movie` (µm or mm/s), `modulus` (kPa) and `mask`, from one split of some stores.
 
     | unit | movie | modulus and mask |
     | phantom | (push, time, axial, lateral) | (axial, map_lateral) |
@@ -184,7 +184,7 @@ class WaveDataset(Dataset[dict[str, Tensor]]):
     def _read(self, number: int, index: int, epoch: int) -> tuple[np.ndarray, ...]:
         store, (snr_db, draw) = self._store(number), self._noise(number, index, epoch)
         if snr_db == "clean":
-            movies = read_field(store, "displacement", index)
+            movies = read_field(store, store.movies.clean, index)
         else:
             movies = read_noisy(store, index, snr_db, draw)
         return movies, read_field(store, "modulus", index), read_field(store, "mask", index)

@@ -10,7 +10,7 @@ import numpy as np
 
 from shearsim.base import RunError, named
 from shearsim.datasets.progress import progress_bar
-from shearsim.datasets.recipe import PARAMETERS
+from shearsim.datasets.ranges import PARAMETERS
 from shearsim.datasets.store import Location, Store
 from shearsim.imaging.metrics import map_scores, mask_scores
 from shearsim.train.bins import in_training_bins

@@ -52,7 +52,7 @@ def export_onnx(run: str | os.PathLike[str] | None, output: str | os.PathLike[st
         program = torch.onnx.export(
             _Checked(model).eval(),
             (torch.ones(2, *opened.grid.shape),),
-            input_names=["displacement"],
+            input_names=[opened.grid.quantity],
             output_names=["modulus", "mask", "valid"],
             dynamic_shapes=({0: "batch"},),
             opset_version=OPSET,

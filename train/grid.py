@@ -2,12 +2,12 @@
 
 import functools
 import math
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import model_validator
 
-from shearsim.base import Count, InputError, Model, Number, Positive
+from shearsim.base import Count, InputError, Model, Number, Positive, off
 from shearsim.datasets.recipe import Recipe
 from shearsim.datasets.resampling import ROOM_MM
 from shearsim.imaging.merging import merge_tiles
@@ -36,6 +36,8 @@ class Grid(Model):
     axial_step_mm: Positive
     map_pixels: Count
     map_step_mm: Positive
+    delay_ms: Number = off(0.0)
+    quantity: Literal["displacement", "velocity"] = off("displacement")
 
     @classmethod
     def of(cls, recipe: Recipe) -> "Grid":

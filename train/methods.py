@@ -39,7 +39,11 @@ class Method:
                 raise RunError(f"{method} does not exist, and is no built-in method; {hint}")
         run = Run.open(method)
         use_cpu(usable_cores())
-        return cls(run.settings.model, run, run.load().to("cuda" if machine.gpu else "cpu"))
+        return cls(
+            run.folder.name if run.shipped else run.settings.model,
+            run,
+            run.load().to("cuda" if machine.gpu else "cpu"),
+        )
 
     @property
     def valid(self) -> Valid | None:
@@ -49,6 +53,14 @@ class Method:
         """From one phantom's movies, which lie on the recipe's grid."""
         if self.model:
             return self.model.estimate(movies)
+        tracking = recipe.tracking
+        if tracking.quantity == "velocity":
+            movies = np.cumsum(movies, axis=1)
+        elif recipe.lost_range_ms[1]:
+            # The jump from the lost frames' zeros would be timed as a wave.
+            first = int(movies.any(axis=(0, 2, 3))[tracking.time_ms >= 0].argmax())
+            first += int(np.sum(tracking.time_ms < 0))
+            movies = movies[:, np.arange(tracking.frames).clip(first)]
         # The estimators square what they are given, in single precision.
         return Estimate(CLASSICAL[self.name](movies / np.abs(movies).max(), recipe))
 

@@ -42,7 +42,7 @@ class PooledPhantoms(WaveDataset):
         slot = self._firsts[number] + np.searchsorted(self.samples[number], index)
         entry = self._cache[slot] if slot < len(self._cache) else np.zeros(1, self._entry)[0]
         if not entry["kept"]:
-            whole = torch.from_numpy(read_field(store, "displacement", index))
+            whole = torch.from_numpy(read_field(store, store.movies.clean, index))
             entry["movies"] = normalised(in_rows(whole, self.grid.pool)[None])[0].half().numpy()
             for name in "modulus", "mask":
                 entry[name] = read_field(store, name, index)
@@ -51,5 +51,5 @@ class PooledPhantoms(WaveDataset):
         snr_db, draw = self._noise(number, index, epoch)
         if snr_db != "clean":
             pooled_db = snr_db + 10 * math.log10(self.grid.pool)
-            movies = with_noise(movies, pooled_db, store.seed, index, draw)
+            movies = with_noise(movies, pooled_db, store.seed, index, draw, store.lost(index))
         return movies, entry["modulus"], entry["mask"]

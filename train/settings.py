@@ -19,7 +19,7 @@ from shearsim.base import (
     read_toml,
 )
 from shearsim.datasets.noise import Noise
-from shearsim.datasets.recipe import Range
+from shearsim.datasets.ranges import Range
 
 # Each model's stages, in the order in which they are fitted. A stage has a table of its name.
 MODELS = {

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from shearsim import Phantom, load_recipe
+from shearsim import Phantom, draw, load_recipe
 from shearsim.base import AccuracyError, InputError
-from shearsim.datasets.sampling import draw, phantom_at
+from shearsim.datasets.scenes import corners
 from shearsim.meshes.domain import SIDES
-from shearsim.simulate.calibration import RANGES
+from shearsim.simulate.calibration import RANGES, UNEVEN_RANGES
 from shearsim.simulate.experiment import Experiment
 from shearsim.simulate.frames import Discretisation
 from shearsim.simulate.limits import unknowns
@@ -30,13 +30,11 @@ def uniform(young_kpa: float) -> Phantom:
 
 
 def paper_case(index: int) -> Case:
-    recipe = load_recipe("paper")
-    return phantom_at(draw(recipe, 2027, index + 1), index), recipe
+    return draw("paper", index, 2027)
 
 
 def corner_case(index: int) -> Case:
-    recipe = load_recipe("paper")
-    return recipe.corners()[index], recipe
+    return corners(load_recipe("paper"))[index]
 
 
 def calibrated_case(index: int) -> Case:
@@ -82,6 +80,39 @@ def calibrated_case(index: int) -> Case:
     moduli = {name: v[name] for name in ("inclusion_kpa", "background_kpa")}
     place = {"x_mm": within(*centres[:2]), "z_mm": within(*centres[2:])}
     return Phantom(diameter_mm=diameter, **place, **moduli), experiment
+
+
+def realistic_case(index: int) -> Case:
+    return draw("realistic", index, 2027)
+
+
+def uneven_case(index: int) -> Case:
+    """Anywhere that one solve is trusted for tissue that is viscous, varying or irregular."""
+    rng = np.random.default_rng([3, index])
+    phantom, experiment = calibrated_case(10_000 + index)
+    # A quarter of the values are at their lowest, which turns most features off.
+    v = {
+        name: float(low + (high - low) * rng.beta(0.6, 0.6) * (rng.random() > 0.25))
+        for name, (low, high) in UNEVEN_RANGES.items()
+    }
+    v |= {"spicules": round(v["spicules"]), "angle_deg": rng.uniform(0, 180), "seed": index}
+    window, moved = experiment.window, rng.uniform(-0.3, 0.3, 2)
+    v["diameter_mm"] = min(max(v["diameter_mm"], 0.01), window.right - window.left)
+    centres = window.grown(-v["diameter_mm"] / 2, -v["diameter_mm"] / 2)
+    for name, ends, shift in zip(("x_mm", "z_mm"), (centres[:2], centres[2:]), moved, strict=True):
+        v[name] = float(ends[0] + (ends[1] - ends[0]) * rng.beta(0.6, 0.6) + shift)
+    experiment = experiment.replace(
+        domain={"margin_mm": 300},
+        push={"attenuation_db_cm_mhz": v["attenuation_db_cm"] / 5},
+        tracking={name: v[name] for name in ("delay_ms", "lost_ms")}
+        | {
+            "frames": round(
+                (8.25 - v["delay_ms"] + rng.uniform(-1.5, 1.5)) * experiment.tracking.frame_rate_khz
+            )
+            + 1
+        },
+    )
+    return phantom.replace(**{n: v[n] for n in v if n in Phantom.model_fields}), experiment
 
 
 def far_case(index: int) -> Case:
@@ -135,6 +166,68 @@ def far_case(index: int) -> Case:
         background_kpa=sometimes(between(1, 300), between(10, 35), 0.6),
     )
     return phantom, experiment
+
+
+def rich_case(index: int) -> Case:
+    """One to several of the features that always take a second solve."""
+    rng = np.random.default_rng([4, index])
+
+    def sometimes(value: Any, otherwise: Any, chance: float = 0.3) -> Any:
+        return value if rng.random() < chance else otherwise
+
+    def tissue() -> dict[str, Any]:
+        arms = [{"shear_kpa": rng.uniform(1, 20), "rate_per_s": 10 ** rng.uniform(2, 4)}]
+        return {
+            "kpa": 5 * 30 ** rng.random(),
+            "pa_s": sometimes(rng.uniform(0, 4), 0),
+            "maxwell": sometimes(arms, []),
+            "variation": sometimes(rng.uniform(0, 0.3), 0),
+        }
+
+    def shape(about_axis: bool) -> dict[str, Any]:
+        return {
+            "x_mm": 0 if about_axis else rng.uniform(10, 28),
+            "z_mm": rng.uniform(10, 30),
+            "diameter_mm": rng.uniform(2, 14),
+            "aspect": sometimes(rng.uniform(0.2, 1), 1),
+            "angle_deg": rng.uniform(0, 180),
+            "roughness": sometimes(rng.uniform(0, 0.4), 0),
+            "spicules": sometimes(int(rng.integers(17)), 0),
+            "spicule_length": rng.uniform(0, 1.5),
+        }
+
+    about_axis, top = sometimes(True, False, 0.25), rng.uniform(3, 25)
+    angles = np.sort(rng.uniform(0, 1, 5) + np.arange(5)) * 2 * np.pi / 5
+    star = (
+        rng.uniform(10, 28, 2) + rng.uniform(2, 7, (5, 1)) * np.c_[np.cos(angles), np.sin(angles)]
+    )
+    layer = {
+        "top_mm": top,
+        "bottom_mm": top + rng.uniform(0.5, 10),
+        "tilt_deg": rng.uniform(-20, 20),
+    }
+    phantom = Phantom(
+        **shape(about_axis),
+        **{f"inclusion_{key}": value for key, value in tissue().items()},
+        **{f"background_{k}": v for k, v in (tissue() | {"kpa": rng.uniform(8, 40)}).items()},
+        layers=sometimes([tissue() | layer], [], 0.4),
+        polygons=sometimes([tissue() | {"points_mm": star.tolist()}], []),
+        inclusions=sometimes([tissue() | shape(about_axis) for _ in range(2)], [], 0.4),
+        seed=index,
+    )
+    push = sometimes({"foci_mm": (-6, 0, 6), "sigma_z_mm": 3, "duration_ms": 0.15}, {})
+    push |= (
+        {"count": 1, "x_mm": 0} if about_axis else sometimes({"count": 1, "comb_mm": (0, 14)}, {})
+    )
+    return phantom, Experiment(
+        domain={
+            "margin_mm": sometimes(0, 300),
+            "geometry": "axisymmetric" if about_axis else "plane",
+        },
+        push=push | {"attenuation_db_cm_mhz": sometimes(0.5, 0)},
+        tracking={"axial_pixels": 42, "axial_step_mm": 0.5, "lost_ms": sometimes(0.8, 0)}
+        | {"quantity": sometimes("velocity", "displacement", 0.15)},
+    )
 
 
 def refined(phantom: Phantom, solved: Discretisation) -> np.ndarray:

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from shearsim.simulate.calibration import RANGES
+from shearsim.simulate.calibration import RANGES, UNEVEN_RANGES
 from shearsim.simulate.compiled import cache_folder
 from tools.pages import DOCS, write_table
 from validation import cases, studies
@@ -27,6 +27,9 @@ FAMILIES = {
     "`paper`, random": (cases.paper_case, 200),
     "`paper`, corners": (cases.corner_case, 32),
     "one-solve ranges": (cases.calibrated_case, 120),
+    "`realistic`, random": (cases.realistic_case, 200),
+    "one-solve ranges, distant walls": (cases.uneven_case, 200),
+    "other shapes and pushes": (cases.rich_case, 60),
     "far from the defaults": (cases.far_case, 80),
 }
 
@@ -178,11 +181,9 @@ def random_cases(by_error, by_difference) -> None:
     by_difference.set(
         title="Frame-to-frame differences", xlabel="error, %", ylabel="share of cases"
     )
-    table(
-        "ranges",
-        ["quantity", "from", "to"],
-        [[f"`{n}`", str(a), str(b)] for n, (a, b) in RANGES.items()],
-    )
+    for name, ranges in ("ranges", RANGES), ("distant ranges", UNEVEN_RANGES):
+        rows = [[f"`{key}`", str(low), str(high)] for key, (low, high) in ranges.items()]
+        table(name, ["quantity", "from", "to"], rows)
 
 
 def main(folder: Path | None) -> None:

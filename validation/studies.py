@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from shearsim import Phantom
+from shearsim.datasets.ranges import PARAMETERS
 from shearsim.imaging.time_of_flight import TimeOfFlight
 from shearsim.meshes.domain import SIDES
 from shearsim.meshes.sizes import Sizes, Zone
@@ -14,7 +15,7 @@ from shearsim.simulate.frames import Discretisation
 from shearsim.simulate.loads import push_load
 from shearsim.simulate.probes import probes_at
 from shearsim.simulate.resolution import Resolution, derive
-from shearsim.simulate.solve import displacement
+from shearsim.simulate.solve import motion
 from validation.cases import error, uniform
 from validation.exact import unbounded
 
@@ -32,14 +33,14 @@ def closed_form(young_kpa: float, nu: float = 0.499) -> tuple[np.ndarray, np.nda
     experiment = PAPER.replace(
         domain={"margin_mm": 300}, material={"poisson_ratio": nu}, tracking=THIN
     )
-    return displacement(uniform(young_kpa), experiment)[0, 0], unbounded(experiment, young_kpa)[0]
+    return motion(uniform(young_kpa), experiment)[0, 0], unbounded(experiment, young_kpa)[0]
 
 
 def wall_effect(young_kpa: float) -> np.ndarray:
     """(2, push): how far the paper's walls move displacement and velocity from the exact ones."""
     experiment = PAPER.replace(tracking=THIN)
     walled, exact = (
-        displacement(uniform(young_kpa), experiment)[0],
+        motion(uniform(young_kpa), experiment)[0],
         unbounded(experiment, young_kpa)[0],
     )
     return np.array([[error(*np.diff([u, exact], n, axis=1)) for u in walled] for n in (0, 1)])
@@ -51,12 +52,8 @@ def against_ngsolve(folder: Path | None = None) -> list[tuple[Phantom, np.ndarra
     whole = folder and np.load(folder / "ngsolve/displacement.npz")
     theirs = whole[whole.files[0]] if whole else thinned["displacement"].astype(float)
     rows = slice(None) if whole else slice(3, None, 8)
-    phantoms = [
-        Phantom(**dict(zip(Phantom.model_fields, row, strict=True))) for row in thinned["phantoms"]
-    ]
-    return [
-        (p, displacement(p, PAPER)[0][:, :, rows], u) for p, u in zip(phantoms, theirs, strict=True)
-    ]
+    phantoms = [Phantom(**dict(zip(PARAMETERS, row, strict=True))) for row in thinned["phantoms"]]
+    return [(p, motion(p, PAPER)[0][:, :, rows], u) for p, u in zip(phantoms, theirs, strict=True)]
 
 
 def _pulse(nu: float) -> Experiment:
@@ -106,7 +103,7 @@ def reciprocity() -> float:
             | {"top_mm": probe[1] - 0.0625, "axial_pixels": 1},
             solver={"accuracy": 0.002},
         )
-        return displacement(INCLUSION, experiment)
+        return motion(INCLUSION, experiment)
 
     a, b = (12.0, 16.0), (25.0, 23.0)
     return error(trace(a, b), trace(b, a))
@@ -118,8 +115,8 @@ def mirror_symmetry() -> float:
     mirrored = experiment.replace(
         push={"x_mm": 38 - 6.25, "spacing_mm": -3.5}, tracking={"offset_mm": -11}
     )
-    axial, lateral = displacement(INCLUSION.replace(x_mm=38 - 17), mirrored)[..., ::-1]
-    return error(np.array([axial, -lateral]), displacement(INCLUSION.replace(x_mm=17), experiment))
+    axial, lateral = motion(INCLUSION.replace(x_mm=38 - 17), mirrored)[..., ::-1]
+    return error(np.array([axial, -lateral]), motion(INCLUSION.replace(x_mm=17), experiment))
 
 
 def energy(wall: str, record_ms: float = 12) -> tuple[np.ndarray, np.ndarray]:
@@ -147,7 +144,9 @@ def energy(wall: str, record_ms: float = 12) -> tuple[np.ndarray, np.ndarray]:
     u, v = u[2:-2], (8 * (u[3:-1] - u[1:-3]) - (u[4:] - u[:-4])) * rate_khz / 12
     time_ms = time_ms[2:-2]
     force = np.interp(time_ms, np.linspace(0, pushing, len(SMOOTH)), SMOOTH, right=0)
-    load = push_load(system, experiment, resolution, 4.0) / np.bincount(system.cell_nodes.ravel())
+    load = push_load(system, experiment, resolution, 4.0)[0] / np.bincount(
+        system.cell_nodes.ravel()
+    )
     work = np.einsum("t,tcn,cn", force, v[..., 1], load[system.cell_nodes]) / rate_khz
     u = u.reshape(-1, cells, 2 * nodes).transpose(1, 2, 0)
     kinetic = np.einsum("tcna,tcna->t", v, system.mass() @ v)
@@ -166,7 +165,7 @@ def head_on_reflection() -> float:
             tracking={"offset_mm": 7, "lateral_pixels": 4, "top_mm": 398, "axial_pixels": 32},
             solver={"accuracy": 0.003},
         )
-        return np.diff(displacement(uniform(22), experiment), axis=2)
+        return np.diff(motion(uniform(22), experiment), axis=2)
 
     walled, open_ended = velocity(0), velocity(400)
     return float(100 * np.abs(walled - open_ended).max() / np.abs(open_ended).max())
@@ -191,12 +190,12 @@ def line_force() -> tuple[Experiment, np.ndarray, float]:
         | {"offset_mm": 5e5 - 1, "lateral_pixels": 1, "lateral_step_mm": 2}
         | {"top_mm": 5.5e5 - 1, "axial_pixels": 1, "axial_step_mm": 2},
     )
-    return experiment, displacement(uniform(young_kpa), experiment)[:, 0, :, 0, 0], young_kpa
+    return experiment, motion(uniform(young_kpa), experiment)[:, 0, :, 0, 0], young_kpa
 
 
 def time_of_flight(young_kpa: float) -> tuple[float, float, float]:
     """The worst error of cross-correlation, of its map, and of time to peak at the focal depth."""
-    movies = displacement(uniform(young_kpa), PAPER)[0]
+    movies = motion(uniform(young_kpa), PAPER)[0]
     axes = PAPER.tracking.time_ms, PAPER.tracking.lateral_mm
     estimates = (
         TimeOfFlight().speed(movies, *axes),

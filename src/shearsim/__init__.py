@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from shearsim.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from shearsim.api import import_scans, solve
+    from shearsim.api import draw, import_scans, solve
     from shearsim.base import ShearsimError
     from shearsim.datasets.generate import generate
     from shearsim.datasets.progress import status
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Phantom",
     "ShearsimError",
+    "draw",
     "generate",
     "import_scans",
     "load_recipe",
@@ -27,6 +28,7 @@ __all__ = [
 _HOMES = {
     "Phantom": "meshes.phantom",
     "ShearsimError": "base",
+    "draw": "api",
     "generate": "datasets.generate",
     "import_scans": "api",
     "load_recipe": "datasets.recipe",

@@ -7,10 +7,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from shearsim.base import InputError
+from shearsim.datasets import sampling
 from shearsim.datasets.pool import require_solver
+from shearsim.datasets.ranges import numbers
 from shearsim.datasets.reader import labelled
-from shearsim.datasets.recipe import RecipeLike, load_recipe
-from shearsim.datasets.shear_waves import COMPONENTS, coordinates, label_images
+from shearsim.datasets.recipe import MAX_SAMPLES, RecipeLike, load_recipe
+from shearsim.datasets.scenes import Scene, scene
+from shearsim.datasets.shear_waves import coordinates, label_images, solved
 from shearsim.meshes.phantom import Phantom
 
 
@@ -22,11 +26,21 @@ def solve(phantom: Phantom, recipe: RecipeLike = "paper", **changes: Any) -> xr.
     """
     recipe = load_recipe(recipe, **changes)
     require_solver()
-    from shearsim.simulate.solve import displacement
-
-    movies = dict(zip(COMPONENTS, displacement(phantom, recipe).astype(np.float32), strict=False))
+    movies = {name: movie.astype(np.float32) for name, movie in solved(phantom, recipe).items()}
     fields = labelled(movies | label_images(recipe, phantom))
-    return xr.Dataset(fields, labelled(coordinates(recipe)), phantom.model_dump())
+    return xr.Dataset(
+        fields, labelled(coordinates(recipe)), phantom.model_dump(include=set(numbers(Phantom)))
+    )
+
+
+def draw(recipe: RecipeLike = "paper", index: int = 0, seed: int = 0) -> Scene:
+    """A sample's phantom, and the recipe with its own pushes and timing: `solve(*draw(...))`."""
+    if not 0 <= index < MAX_SAMPLES or seed < 0:
+        raise InputError(f"index must be within 0..{MAX_SAMPLES - 1:,}, and seed not negative")
+    recipe = load_recipe(recipe)
+    return scene(
+        recipe, sampling.row_at(sampling.draw(recipe, seed, index + 1), index), seed, index
+    )
 
 
 def import_scans(

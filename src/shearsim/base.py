@@ -56,9 +56,9 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """With its keys and its words in lower case."""
+    """With its keys and its words in lower case. A `file` is a path from the TOML's folder."""
     try:
-        fields = _lower_case(tomllib.loads(read_text(path)))
+        fields = _tidied(tomllib.loads(read_text(path)), path)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"not valid TOML: {error}") from None
     if not fields:
@@ -66,14 +66,19 @@ def read_toml(path: Path) -> dict[str, Any]:
     return fields
 
 
-def _lower_case(value: Any) -> Any:
+def _tidied(value: Any, path: Path) -> Any:
+    if isinstance(value, list):
+        return [_tidied(item, path) for item in value]
     if not isinstance(value, dict):
         return value.strip().lower() if isinstance(value, str) else value
     lowered: dict[str, Any] = {}
     for key, item in value.items():
         if key.lower() in lowered:
             raise InputError(f"{key.lower()} is given twice")
-        lowered[key.lower()] = _lower_case(item)
+        is_path = key.lower() == "file" and isinstance(item, str)
+        lowered[key.lower()] = (
+            path.parent / Path(item).expanduser() if is_path else _tidied(item, path)
+        )
     return lowered
 
 
@@ -99,6 +104,14 @@ Number = Annotated[float, BeforeValidator(_not_boolean), Field(allow_inf_nan=Fal
 Positive = Annotated[Number, AfterValidator(_positive)]
 NotNegative = Annotated[Number, AfterValidator(_not_negative)]
 Count = Annotated[int, BeforeValidator(_not_boolean), AfterValidator(_positive)]
+
+
+def off(default: Any) -> Any:
+    """The default of a key that a dump leaves out until it is used.
+
+    A store's identity is a digest of its recipe's dump, which further keys must not change.
+    """
+    return Field(default=default, exclude_if=lambda value: value == default)
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
@@ -139,10 +152,10 @@ class Model(BaseModel):
         found = []
         for name in type(self).model_fields:
             ours, theirs = getattr(self, name), getattr(other, name)
-            if isinstance(ours, Model):
+            if isinstance(ours, Model) and isinstance(theirs, Model):
                 found += [f"{name}.{change}" for change in ours.differences(theirs)]
             elif ours != theirs:
-                found.append(f"{name} is {theirs}, not {ours}")
+                found.append(f"{name} is {theirs!s:.100}, not {ours!s:.100}")
         return found
 
 

@@ -16,7 +16,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Recipe = Annotated[str, Argument(metavar="RECIPE", help="A built-in name (paper) or a TOML file.")]
+Recipe = Annotated[
+    str, Argument(metavar="RECIPE", help="paper, realistic, qiba, cirs049 or a TOML file.")
+]
 Store = Annotated[str, Argument(metavar="STORE", help="The store's folder.")]
 Count = Annotated[int | None, Option(metavar="N", help="Samples; by default, the recipe's count.")]
 Seed = Annotated[int, Option(metavar="S", help="Seed of the phantoms and the noise.")]
@@ -30,7 +32,8 @@ Snr = Annotated[
     str | None, Option(metavar="DB", help="Noise level, or clean; by default, the store's.")
 ]
 Method = Annotated[
-    str, Argument(metavar="RUN", help="A run's folder, or compact, time-of-flight or lpvi.")
+    str,
+    Argument(metavar="RUN", help="A run's folder, or compact, realistic, time-of-flight or lpvi."),
 ]
 Split = Annotated[str, Option(metavar="NAME", help="train, validation or test.")]
 Keys = Annotated[
@@ -204,7 +207,7 @@ def export(
     """Write a sample for MATLAB, HDF5 or ParaView, or a model as ONNX.
 
     .mat and .h5 have the layout of Duke's fem tools. .vtkhdf has the mesh and the whole field.
-    For .onnx, give a run's folder, or compact, in place of STORE.
+    For .onnx, give a run's folder, compact or realistic, in place of STORE.
     """
     if output.suffix.lower() == ".onnx":
         from shearsim.train import export_onnx
@@ -236,7 +239,8 @@ def train(
         list[str] | None, Option(metavar="STORE", help="Another store to train on; repeatable.")
     ] = None,
     start: Annotated[
-        str | None, Option("--from", metavar="RUN", help="Fine-tune this run, or compact.")
+        str | None,
+        Option("--from", metavar="RUN", help="Fine-tune this run, compact or realistic."),
     ] = None,
     snr: Annotated[
         str | None,
@@ -336,7 +340,10 @@ def predict(
     output: Annotated[Path, Option("--output", "-o", metavar="OUT.zarr", help="The maps.")],
     model: Annotated[
         str | None,
-        Option(metavar="RUN", help="A run's folder, time-of-flight or lpvi; by default, compact."),
+        Option(
+            metavar="RUN",
+            help="A run's folder, realistic, time-of-flight or lpvi; by default, compact.",
+        ),
     ] = None,
     keys: Keys = None,
     acquisition: Acquisition = None,

@@ -8,21 +8,24 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from contourpy import contour_generator
 from matplotlib import colormaps
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.patches import Circle
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 
 from shearsim.base import InputError
 from shearsim.datasets.reader import open_sample
 from shearsim.datasets.recipe import Recipe
+from shearsim.datasets.shear_waves import Movies
 from shearsim.datasets.splits import SPLITS
 from shearsim.datasets.store import Location
 from shearsim.files import write_atomically
 
 _STILLS = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
-_MOVIES = {"displacement": "clean", "displacement_noisy": "noisy"}
+_MOVIES = ("clean", "noisy")
 _MOMENTS = 3
 _MOST_PUSHES = 8
 _MOST_MAPS = 8
@@ -35,6 +38,7 @@ def show(store: Location, output: Path, sample: int = 0) -> None:
         raise InputError(f"output: {output.name} must end in {', '.join(_STILLS)} or .gif")
     data, recipe = open_sample(store, sample)
     data = data.isel(push=_spread(data.sizes["push"], _MOST_PUSHES)).load()
+    data = data.rename(dict(zip(Movies.of(recipe), _MOVIES, strict=False)))
     file = io.BytesIO()
     if suffix == ".gif":
         first, *rest = _film(_Drawing(data, recipe))
@@ -76,6 +80,17 @@ def draw_maps(maps: xr.Dataset, output: Path) -> None:
     write_atomically(output, file.getbuffer())
 
 
+def outlines(data: xr.Dataset) -> list[Any]:
+    """Of a sample's regions, as (point, 2) lines of x and z. They are smoothed over a pixel."""
+    regions = data.get("region", data["mask"] == 1).values
+    shares = (gaussian_filter(1.0 * (regions == n), (1.5, 0.5)) for n in np.unique(regions)[1:])
+    return [
+        line
+        for share in (shares if min(regions.shape) > 1 else ())
+        for line in contour_generator(data.map_lateral, data.axial, share).lines(0.5)
+    ]
+
+
 def _spread(count: int, most: int) -> np.ndarray:
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
@@ -90,8 +105,9 @@ class _Drawing:
     def __init__(self, data: xr.Dataset, recipe: Recipe) -> None:
         self.data, self.recipe = data, recipe
         self.depths = _edges(data.axial, recipe.tracking.axial_step_mm)[::-1]
-        peak = float(np.abs(data.displacement).max())
+        peak = float(np.abs(data.clean).max())
         self.colours: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -peak, "vmax": peak}
+        self.outlines = outlines(data)
 
     @property
     def title(self) -> str:
@@ -124,8 +140,9 @@ class _Drawing:
         image = axes.imshow(
             data[name].values[push, time], extent=extent, aspect="auto", **self.colours
         )
-        centre, radius = (data.x_mm.item(), data.z_mm.item()), data.diameter_mm.item() / 2
-        axes.add_artist(Circle(centre, radius, fill=False, linewidth=0.7, linestyle="--"))
+        axes.add_collection(
+            LineCollection(self.outlines, colors="k", linewidths=0.5), autolim=False
+        )
         axes.tick_params(labelsize=8)
         return image
 
@@ -153,17 +170,22 @@ def _sheet(drawing: _Drawing) -> Figure:
         for axes, (time, name) in zip(panels, itertools.product(times, _MOVIES), strict=True):
             image = drawing.frame(axes, name, push, time)
             axes.tick_params(left=axes is panels[0], labelleft=axes is panels[0])
-            axes.set_title(f"{time_ms[time]:.2f} ms\n{_MOVIES[name]}" * (push == 0), size=10)
+            axes.set_title(f"{time_ms[time]:.2f} ms\n{name}" * (push == 0), size=10)
         panels[0].set_ylabel(f"push {data.push[push].item()}\ndepth, mm")
-        extent = (*_edges(time_ms, time_ms[1]), *drawing.lines(push))
-        traces = data.displacement.values[push, :, depth].T
+        extent = (*_edges(time_ms, time_ms[1] - time_ms[0]), *drawing.lines(push))
+        traces = data.clean.values[push, :, depth].T
         history.imshow(traces, extent=extent, origin="lower", aspect="auto", **drawing.colours)
         history.set_ylabel("x, mm")
         history.tick_params(labelsize=8)
     grid[0, -1].set_title(f"at a depth of {data.axial[depth].item():.1f} mm\nclean", size=10)
     for axes in grid[-1]:
         axes.set_xlabel("time, ms" if axes is grid[-1, -1] else "x, mm")
-    left.colorbar(image, cax=key, label="axial displacement, µm", orientation="horizontal")
+    left.colorbar(
+        image,
+        cax=key,
+        label=f"axial {recipe.tracking.quantity}, {data.clean.units}",
+        orientation="horizontal",
+    )
     return figure
 
 
@@ -181,9 +203,11 @@ def _film(drawing: _Drawing) -> list[Image.Image]:
     for (row, name), push in itertools.product(enumerate(_MOVIES), range(pushes)):
         axes = figure.add_subplot(places[row, 1 + push])
         panels[name, push] = drawing.frame(axes, name, push, 0)
-        axes.set_title(f"push {data.push[push].item()}, {_MOVIES[name]}", size=9)
+        axes.set_title(f"push {data.push[push].item()}, {name}", size=9)
         axes.tick_params(labelleft=push == 0)
-    figure.colorbar(panels[name, push], ax=[image.axes for image in panels.values()], label="µm")
+    figure.colorbar(
+        panels[name, push], ax=[image.axes for image in panels.values()], label=data.clean.units
+    )
     clock = figure.text(0.02, 0.9, "", animated=True)
     canvas.draw()
     # Only the waves and the clock are drawn again for each frame.
@@ -194,7 +218,7 @@ def _film(drawing: _Drawing) -> list[Image.Image]:
         figure.draw_artist(clock)
         for (name, push), image in panels.items():
             image.set_data(data[name].values[push, time])
-            for artist in image, *image.axes.patches, *image.axes.spines.values():
+            for artist in image, *image.axes.collections, *image.axes.spines.values():
                 image.axes.draw_artist(artist)
         frames.append(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
     # A GIF has 256 colours. One frame's own would leave the colour scales in bands.

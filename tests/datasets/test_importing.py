@@ -13,6 +13,7 @@ import shearsim
 from shearsim.base import InputError, StoreError
 from shearsim.datasets.labels import Labels
 from shearsim.datasets.scans import Scan, splits_by_group
+from shearsim.datasets.scenes import corners
 from shearsim.datasets.verify import verify
 from shearsim.train import WaveDataset, evaluate
 from tests.helpers import contents, invoke
@@ -97,7 +98,7 @@ def test_the_written_recipe_simulates_the_same_acquisition(tmp_path):
     own = shearsim.open_store(tmp_path / "s.zarr").displacement[0, 0]
     xr.align(own, again, waves, join="exact")
     assert np.linalg.norm(again - own) < 0.02 * np.linalg.norm(own)
-    assert shearsim.load_recipe(recipe).corners()
+    assert corners(shearsim.load_recipe(recipe))
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import zarr
 import shearsim
 from shearsim.base import InputError, StoreError
 from shearsim.datasets.plan import Plan
-from shearsim.datasets.recipe import PARAMETERS
+from shearsim.datasets.ranges import PARAMETERS
 from tests.helpers import COUNT, contents, flip_bit
 from validation.cases import error
 

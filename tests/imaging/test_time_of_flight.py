@@ -7,7 +7,7 @@ from scipy.special import erf
 from shearsim.base import InputError
 from shearsim.datasets.noise import with_noise
 from shearsim.imaging.time_of_flight import TimeOfFlight
-from shearsim.simulate.solve import displacement
+from shearsim.simulate.solve import motion
 from validation import studies
 from validation.cases import uniform
 
@@ -63,7 +63,7 @@ def test_the_directional_filter_removes_an_echo():
 
 
 def test_averaged_rows_bear_the_papers_noise():
-    noisy = with_noise(displacement(uniform(20), studies.PAPER)[0], 11, 0, 0)
+    noisy = with_noise(motion(uniform(20), studies.PAPER)[0], 11, 0, 0)
     speeds = TimeOfFlight(rows=17, high_khz=1).speed(noisy, TIME[:70], LATERAL)
     assert speeds == pytest.approx(np.sqrt(20 / 2.998), rel=0.02)
 

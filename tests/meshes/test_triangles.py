@@ -48,16 +48,16 @@ def test_cells_fill_the_domain_and_conform_to_any_inclusion(diameter, across, do
     )
     mesh = default_mesh(phantom)
     assert areas(mesh).sum() == pytest.approx(38 * 40)
-    assert areas(mesh)[mesh.inclusion].sum() == pytest.approx(np.pi * diameter**2 / 4, rel=1e-3)
+    assert areas(mesh)[mesh.region == 1].sum() == pytest.approx(np.pi * diameter**2 / 4, rel=1e-3)
     radii = np.hypot(*(mesh.points_mm - (phantom.x_mm, phantom.z_mm)).T)[mesh.cells]
-    assert radii[mesh.inclusion].max() <= diameter / 2 * (1 + 1e-6)
-    assert radii[~mesh.inclusion, :3].min() >= diameter / 2 * (1 - 1e-6)
-    assert not mesh.is_tangled()
+    assert radii[mesh.region == 1].max() <= diameter / 2 * (1 + 1e-6)
+    assert radii[mesh.region == 0, :3].min() >= diameter / 2 * (1 - 1e-6)
+    assert not mesh.tangled().any()
 
 
 def test_cells_follow_the_local_wavelength():
     soft, stiff = (default_mesh(PHANTOM.replace(inclusion_kpa=kpa)) for kpa in (1.25, 5))
-    halved = np.sqrt(areas(stiff)[stiff.inclusion].mean() / areas(soft)[soft.inclusion].mean())
+    halved = np.sqrt(areas(stiff)[stiff.region == 1].mean() / areas(soft)[soft.region == 1].mean())
     assert halved == pytest.approx(2, rel=0.2)
 
 
@@ -71,15 +71,15 @@ def test_the_cell_count_is_known_without_meshing(margin):
 
 def test_a_folded_cell_is_noticed():
     points = np.array([[0, 0], [1, 0], [0, 1], [0.5, 0.5], [0, 0.5], [0.5, 0]], float)
-    cell = Triangles(points, np.arange(6)[None], np.array([False]))
-    assert not cell.is_tangled()
+    cell = Triangles(points, np.arange(6)[None], np.array([0]))
+    assert not cell.tangled().any()
     points[3] = 0.2
-    assert cell.is_tangled()
+    assert cell.tangled().all()
 
 
 def test_a_pixel_is_inclusion_where_its_centre_is():
     z, x = np.array([15.9, 16.1, 20]), np.array([14.9, 19, 22.9])
-    assert PHANTOM.modulus(z, x).tolist() == [[20, 20, 20], [20, 40, 20], [20, 40, 40]]
+    assert PHANTOM.images(z, x)["modulus"].tolist() == [[20, 20, 20], [20, 40, 20], [20, 40, 40]]
 
 
 @pytest.mark.parametrize("change", [{"x_mm": 4}, {"z_mm": 37}, {"diameter_mm": 1e-6}])

@@ -7,6 +7,7 @@ import pytest
 
 from shearsim import load_recipe
 from shearsim.base import AccuracyError, InputError
+from shearsim.datasets.scenes import corners
 from shearsim.simulate import limits, solve
 from shearsim.simulate.calibration import is_calibrated
 from shearsim.simulate.frames import Discretisation
@@ -30,7 +31,7 @@ def test_one_solve_is_enough_where_the_rule_is_calibrated(case):
 
 def test_every_corner_of_the_papers_recipe_takes_one_solve():
     recipe = load_recipe("paper")
-    assert [is_calibrated(corner, recipe) for corner in recipe.corners()] == [True] * 32
+    assert [is_calibrated(*corner) for corner in corners(recipe)] == [True] * 32
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,7 @@ def test_accuracy_holds_far_from_the_defaults(phantom, changes):
 def test_any_stated_accuracy_is_met_against_the_closed_form(accuracy):
     experiment = ONE.replace(domain={"margin_mm": 2000}, solver={"accuracy": accuracy})
     experiment = experiment.replace(tracking={"frames": 40})
-    ours = solve.displacement(cases.uniform(25), experiment)[0, 0]
+    ours = solve.motion(cases.uniform(25), experiment)[0, 0]
     assert cases.error(ours, unbounded(experiment, 25)[0]) < 100 * accuracy
 
 
@@ -71,8 +72,8 @@ def test_pushes_do_not_feel_each_other():
 
 @pytest.mark.parametrize("factor", [1e-12, 1e12])
 def test_displacement_is_proportional_to_any_force(factor):
-    scaled = solve.displacement(INCLUSION, PAPER.replace(push={"force_n_m3": 2e5 * factor}))
-    assert cases.error(scaled.astype(float) / factor, solve.displacement(INCLUSION, PAPER)) < 0.01
+    scaled = solve.motion(INCLUSION, PAPER.replace(push={"force_n_m3": 2e5 * factor}))
+    assert cases.error(scaled.astype(float) / factor, solve.motion(INCLUSION, PAPER)) < 0.01
 
 
 def test_a_series_that_starts_too_short_is_carried_on():
@@ -87,13 +88,13 @@ def test_the_solver_stops_when_the_mesh_it_needs_is_past_the_limit(monkeypatch):
     monkeypatch.setattr(limits, "MAX_UNKNOWNS", 3000)
     monkeypatch.setattr(solve, "check_solvable", lambda *_: None)
     with pytest.raises(AccuracyError, match=r"last two solves differ by \d.*unknowns"):
-        solve.displacement(INCLUSION, ONE)
+        solve.motion(INCLUSION, ONE)
 
 
 def test_the_solver_stops_when_no_wave_reaches_the_probes():
     early = ONE.replace(material={"poisson_ratio": 0.1}, tracking={"frames": 20, "offset_mm": 20})
     with pytest.raises(AccuracyError, match="hardly reaches the probes"):
-        solve.displacement(cases.uniform(10), early)
+        solve.motion(cases.uniform(10), early)
 
 
 @pytest.mark.parametrize(
@@ -106,10 +107,10 @@ def test_the_solver_stops_when_no_wave_reaches_the_probes():
 def test_a_problem_past_the_limits_is_refused_before_meshing(kpa, changes, cause, monkeypatch):
     monkeypatch.setattr(solve, "Discretisation", None)
     with pytest.raises(InputError, match=cause):
-        solve.displacement(cases.uniform(kpa), ONE.replace(**changes))
+        solve.motion(cases.uniform(kpa), ONE.replace(**changes))
 
 
 def test_the_same_phantom_gives_the_same_bits_whatever_came_before():
-    first = solve.displacement(INCLUSION, PAPER)
-    solve.displacement(*cases.paper_case(0))
-    assert np.array_equal(first, solve.displacement(INCLUSION, PAPER))
+    first = solve.motion(INCLUSION, PAPER)
+    solve.motion(*cases.paper_case(0))
+    assert np.array_equal(first, solve.motion(INCLUSION, PAPER))

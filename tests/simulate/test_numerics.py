@@ -9,12 +9,12 @@ from scipy import integrate, special
 
 from shearsim.base import AccuracyError
 from shearsim.meshes.triangles import triangulate
-from shearsim.simulate.experiment import Push
 from shearsim.simulate.factor import factorise
 from shearsim.simulate.forms import GEOMETRY, forms_of
 from shearsim.simulate.laguerre import frame_weights, tapered
 from shearsim.simulate.loads import push_load
 from shearsim.simulate.probes import grid_probes
+from shearsim.simulate.push import Push
 from shearsim.simulate.resolution import derive
 from shearsim.simulate.sweeps import solve_in_place
 from shearsim.simulate.system import System
@@ -116,13 +116,15 @@ def test_the_matrices_hold_the_right_mass_and_drag(system):
 
 
 def test_the_cell_matrices_sum_to_what_dolfinx_assembles():
-    forms, uniform = forms_of(5), INCLUSION.replace(inclusion_kpa=22)
+    forms, uniform = forms_of(5, False), INCLUSION.replace(inclusion_kpa=22)
     ours = System(uniform, PAPER, CELLS, 5)
     domain = mesh.create_mesh(MPI.COMM_SELF, CELLS.cells, ufl.Mesh(GEOMETRY), CELLS.points_mm)
     space = fem.functionspace(domain, forms.vector)
     material = {forms.material: fem.Constant(domain, np.array([1, 499, 2.998 / 22]) * 22 / 2.998)}
+    factor = fem.Function(fem.functionspace(domain, forms.sampled))
+    factor.x.array[:] = 1
     theirs = fem.assemble_matrix(
-        fem.create_form(forms.stiffness, [space] * 2, domain, {}, {}, material)
+        fem.create_form(forms.stiffness, [space] * 2, domain, {}, {forms.factor: factor}, material)
     )
     u = np.random.default_rng(0).normal(size=(ours.nodes, 2))
     by_cell = u[space.dofmap.list].reshape(len(CELLS.cells), -1)

@@ -179,7 +179,7 @@ class Compact(nn.Module):
         super().__init__()
         shape = grid.pushes, grid.frames, grid.rows, grid.lateral_pixels
         middle, coarse, hidden = -(-3 * width // 2), -(-5 * width // 2), 4 * width
-        time_ms = np.arange(grid.frames) / grid.frame_rate_khz
+        time_ms = grid.delay_ms + np.arange(grid.frames) / grid.frame_rate_khz
         self.scout, self.alignment = Scout(shape, width), Alignment(shape, time_ms, grid.lateral_mm)
         self.encoder = Encoder(grid, self.alignment.channels, width, width)
         self.unet = UNet(width, middle, coarse, hidden)
