@@ -67,7 +67,9 @@ def draw(recipe: Recipe, seed: int, count: int) -> Columns:
 def splits_of(split: Split, columns: Columns) -> np.ndarray:
     """The splits of phantoms that are already chosen."""
     if split.by == "index":
-        return deal(split.samples, np.arange(len(columns["x_mm"])))
+        # A whole round of cases goes to one split, or the two cycles could lock together.
+        starts = columns.get("case", np.zeros(len(columns["x_mm"]))) == 0
+        return deal(split.samples, np.cumsum(starts) - 1)
     return split.of_bins(split.bins_of(columns))
 
 

@@ -39,6 +39,14 @@ def paper(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def realistic(tmp_path_factory):
+    """Likewise, 8 of the realistic recipe."""
+    path = tmp_path_factory.mktemp("stores") / "realistic.zarr"
+    shearsim.generate("realistic", path, count=8)
+    return path
+
+
+@pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     path = tmp_path_factory.mktemp("settings") / "tiny.toml"
     path.write_text(TINY)
