@@ -57,7 +57,7 @@ def _job(changes: dict) -> tuple[float, float]:
 def _stages() -> list[list]:
     def sample(index: int) -> None:
         phantom, recipe = cases[index]
-        Encoded.of(make_sample(recipe, phantom, 0, index))
+        Encoded.of(make_sample(recipe, phantom.model_dump(), 0, index))
 
     cases = [paper_case(index) for index in range(60)]
     sample(0)

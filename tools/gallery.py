@@ -3,6 +3,7 @@
 import contextlib
 import re
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -60,9 +61,9 @@ def draw(scene: Scene, path: Path) -> None:
     figure.savefig(path, dpi=80)
 
 
-def main() -> None:
+def recipes() -> Iterator[tuple[Path, Path]]:
+    """Each recipe of the page as a file, beside any files that it names, and its picture's path."""
     pattern = r"(?ms)^```(python|toml)\n(.*?)^```\n+(?:!\[[^]]*]\((.*?)\))?"
-    (DOCS / "gallery").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         names: dict = {}
         for language, text, picture in re.findall(pattern, (DOCS / "gallery.md").read_text()):
@@ -70,9 +71,9 @@ def main() -> None:
                 exec(text, names)
             else:
                 Path("recipe.toml").write_text(text)
-                draw(shearsim.draw("recipe.toml", SAMPLE), DOCS / picture)
-                print(picture, flush=True)
+                yield Path(folder, "recipe.toml"), DOCS / picture
 
 
 if __name__ == "__main__":
-    main()
+    for recipe, picture in recipes():
+        draw(shearsim.draw(recipe, SAMPLE), picture)
