@@ -97,6 +97,12 @@ class DrawingFile(Model):
             raise InputError(
                 f"in {self.unit} it spans {spans[self.unit]}, and the window {window}; {hint}"
             )
+        for key, edge in ("left_mm", spans[self.unit].left), ("top_mm", spans[self.unit].top):
+            turned = key == "left_mm" and experiment.domain.axisymmetric
+            if edge < -1e-3 and key not in self.model_fields_set and not turned:
+                raise InputError(
+                    f"it spans {spans[self.unit]}, and the tissue starts at 0; give {key}"
+                )
         return {name: shapely.transform(area, placed) for name, area in groups.items()}
 
 

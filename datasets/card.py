@@ -107,7 +107,7 @@ def _card(store: Store, statistics: dict[str, dict[str, float]]) -> str:
     training = [[f"`{name}`", *values.values()] for name, values in statistics.items()]
     versions = ", ".join(f"{name} {number}" for name, number in store.attrs["versions"].items())
     # The content of a file is in the recipe attribute, and would swamp the card.
-    settings = re.sub(r'"[\w+/=]{200,}"', '"…"', json.dumps(store.attrs["recipe"], indent=1))
+    settings = re.sub(r'"\w{200,}"', '"…"', json.dumps(store.attrs["recipe"], indent=1))
     return f"""# {title}
 
 {store.count} samples: {split_counts(store)}. {held_out}

@@ -55,6 +55,8 @@ def _duke_layout(data: xr.Dataset, recipe: Recipe, push: int, noisy: bool) -> di
     movies = data[names.noisy if noisy else names.clean]
     called = "velocity" if names.clean == "velocity" else "arfidata"
     every_push = movies.load().transpose("axial", "lateral", "time", "push").values
+    lost = recipe.tracking_of({name: data[name].item() for name in recipe.parameters}).lost
+    until_ms = data.time.values[lost].max(initial=0) + 0.5 / recipe.tracking.frame_rate_khz
     ours = (
         "modulus",
         "mask",
@@ -70,6 +72,7 @@ def _duke_layout(data: xr.Dataset, recipe: Recipe, push: int, noisy: bool) -> di
         "lat": data.lateral.values,
         "t": data.time.values / 1000,
         f"{called}_pushes": every_push,
+        **({"lost_until_ms": until_ms} if lost.any() else {}),
     } | {name: data[name].values for name in ours if name in data}
 
 

@@ -13,10 +13,10 @@ from shearsim.datasets.card import finish
 from shearsim.datasets.metadata import metadata_files, write_metadata
 from shearsim.datasets.plan import new_attributes
 from shearsim.datasets.progress import progress_bar
-from shearsim.datasets.ranges import PARAMETERS
+from shearsim.datasets.ranges import PARAMETERS, Vary
 from shearsim.datasets.recipe import MAX_SAMPLES, Recipe
 from shearsim.datasets.recordings import Recording, from_files
-from shearsim.datasets.resampling import on_grid, own_recipe, placed
+from shearsim.datasets.resampling import blank_ms, on_grid, own_recipe, placed
 from shearsim.datasets.scans import Scan, code_of, read_scans, splits_by_group
 from shearsim.datasets.shards import Encoded, write_shard
 from shearsim.datasets.shear_waves import Movies
@@ -67,6 +67,7 @@ class _Spool:
     def __init__(self, folder: Path, like: Recipe, own_grid: bool) -> None:
         self.folder, self.recipe, self.own_grid = folder, like, own_grid
         self.rows: list[tuple[Scan, list[float], int, int]] = []
+        self.lost_ms: list[float] = []
 
     def add(self, scan: Scan, recording: Recording) -> None:
         if len(self.rows) == MAX_SAMPLES:
@@ -83,6 +84,7 @@ class _Spool:
         images = scan.labels.images(recording, self.recipe)
         np.savez(self.folder / str(len(self.rows)), movies=movies, **images)  # type: ignore[arg-type]
         codes = code_of(np.ascontiguousarray(movies)), code_of(images["modulus"])
+        self.lost_ms.append(blank_ms(recording, self.recipe))
         self.rows.append((scan, labels.parameters(images, self.recipe), *codes))
 
     def columns(self) -> dict[str, np.ndarray]:
@@ -93,6 +95,8 @@ class _Spool:
             own = movie if scan.labels == labels.Labels() else firsts.setdefault(scan.where, movie)
             groups.append(code_of(scan.group.encode()) if scan.group else own)
         columns = dict(zip(PARAMETERS, np.array(parameters, float).T, strict=True))
+        if self.recipe.vary.lost_ms:
+            columns["lost_ms"] = np.array(self.lost_ms)
         return columns | {
             "split": splits_by_group(scans, groups, movies),
             "group": np.array(groups),
@@ -100,7 +104,7 @@ class _Spool:
 
     def write(self, folder: Folder, columns: dict[str, np.ndarray]) -> None:
         # Its only parameters and labels are those that the scans have.
-        usual = {"phantom": Recipe().phantom, "vary": Recipe().vary}
+        usual = {"phantom": Recipe().phantom, "vary": Vary(lost_ms=self.recipe.vary.lost_ms)}
         recipe = self.recipe.replace(**usual, **_AS_RECORDED)
         attrs = new_attributes(recipe, 0, columns, IMPORTED)
         attrs["shearsim_id"] = digest([attrs["shearsim_id"], [row[2:] for row in self.rows]])

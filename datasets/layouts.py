@@ -19,15 +19,16 @@ class Layout(NamedTuple):
     mm: float
     """Millimetres in its unit of length."""
     ms: float
-    arfi: bool = True
-    """Whether it is in µm, with its lines counted from the push."""
+    unit: str | None = "um"
+    """If it is known, then the lines are also counted from the push."""
 
 
 LAYOUTS = {
     "shearsim": Layout("arfidata_pushes", "axial", "lat", "t", 1, 1000),
+    "shearsim, velocity": Layout("velocity_pushes", "axial", "lat", "t", 1, 1000, "mm/s"),
     "Duke": Layout("arfidata", "axial", "lat", "t", 1, 1000),
     "QIBA": Layout("arfidata", "axial", "lat", "T", 10, 1),
-    "Mayo": Layout("Uz", "z", "x", "t", 1000, 1000, arfi=False),
+    "Mayo": Layout("Uz", "z", "x", "t", 1000, 1000, None),
 }
 
 
@@ -80,10 +81,13 @@ def _in_layout(arrays: dict[str, Array], layout: Layout, given: Acquisition) -> 
     coordinates = {"axial": axial * layout.mm, "lateral": lateral * layout.mm}
     coordinates["time"] = clock = _clock(time * layout.ms, given.frame_rate_khz)
     movie, axes = arrays[layout.movie], ["axial", "lateral", "time"]
-    known: dict[str, Any] = {"unit": "um"} if layout.arfi else {}
-    if layout.arfi and given.push_x_mm is None and len(x := coordinates["lateral"]) > 1:
+    known: dict[str, Any] = {"unit": layout.unit}
+    if layout.unit and given.push_x_mm is None and len(x := coordinates["lateral"]) > 1:
         known |= {"push_x_mm": 0, "offset_mm": x.min() - abs(step_of(x)) / 2}
-    if layout is LAYOUTS["shearsim"] and len(movie.shape) == 4:
+    ours = layout.movie.endswith("_pushes")
+    if ours and "lost_until_ms" in arrays:
+        known["lost_ms"] = vector("lost_until_ms")[0]
+    if ours and len(movie.shape) == 4:
         axes.append("push")
         if "tracked_x_mm" in arrays and given.push_x_mm is None:
             first, *others = vector("tracked_x_mm")[:: len(lateral)] - lateral[0]

@@ -69,6 +69,7 @@ class Plan:
             for corner in corners(self.recipe):
                 check_solvable(*corner)
             return
+        corners(self.recipe.replace(phantom={"diameter_mm": 0}))
         inside, outside = table["inclusion_kpa"], table["background_kpa"]
         for cost in (1 / outside, outside, table["diameter_mm"] ** 2 / inside):
             index = int(np.argmax(cost[: self.count]))

@@ -1,6 +1,7 @@
 """The parts of a recipe that are drawn anew for each sample."""
 
 import functools
+import json
 import typing
 from typing import Annotated, Any, Self
 
@@ -26,6 +27,13 @@ def _rising(pair: tuple[float, float]) -> tuple[float, float]:
     if pair[0] > pair[1]:
         raise ValueError(f"[{pair[0]:g}, {pair[1]:g}] has its highest value first")
     return pair
+
+
+def _as_json(value: Any) -> Any:
+    """As a store keeps it, with lists for tuples and plain numbers for NumPy's."""
+    return json.loads(
+        json.dumps(value, default=lambda item: getattr(item, "tolist", item.__str__)())
+    )
 
 
 type Range[T] = Annotated[tuple[T, T], BeforeValidator(_as_pair), AfterValidator(_rising)]
@@ -101,7 +109,9 @@ class PhantomRanges(ranged(Phantom)):  # type: ignore[misc]
     """Young's modulus of the inclusion, once it has relaxed."""
     background_kpa: Range[Positive] = (10.0, 35.0)
     """Young's modulus of the background."""
-    cases: Annotated[tuple[dict[str, Any], ...], Field(max_length=MAX_CASES)] = off(())
+    cases: Annotated[
+        tuple[dict[str, Any], ...], Field(max_length=MAX_CASES), BeforeValidator(_as_json)
+    ] = off(())
     """Tables of these keys, which the samples take in turn, each laid over `[phantom]`."""
 
     @model_validator(mode="after")

@@ -95,6 +95,9 @@ class Recipe(Experiment):
     def lost_range_ms(self) -> tuple[float, float]:
         return self.vary.lost_ms or (self.tracking.lost_ms,) * 2
 
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(**_over(self.model_dump(), changes))
+
     def plain(self) -> "Recipe":
         """With the keys that are off by default turned off, but for the tracked quantity."""
 
@@ -144,7 +147,7 @@ def load_recipe(recipe: RecipeLike = "paper", /, **changes: Any) -> Recipe:
     2
     """
     if isinstance(recipe, Recipe):
-        return Recipe(**_over(recipe.model_dump(), changes)) if changes else recipe
+        return recipe.replace(**changes) if changes else recipe
     source = built_in_recipes().get(str(recipe).lower(), Path(recipe))
     if not source.is_file():
         hint = suggestion(str(recipe), built_in_recipes())
@@ -165,8 +168,14 @@ def _read(source: Any) -> dict[str, Any]:
 
 def _over(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """A drawing comes with no random inclusion over it, unless a diameter is given beside it."""
-    if _names_a_table(changes, "phantom", "drawing"):
+    if _names_a_table(changes, "phantom", "drawing") and "file" in changes["phantom"]["drawing"]:
+        if "diameter_mm" not in changes["phantom"]:
+            for key in (key for key in changes["phantom"] if key.startswith("inclusion_")):
+                raise InputError(f"phantom.{key}: a drawing's lesions take theirs from regions")
         changes = merge({"phantom": {"diameter_mm": 0}}, changes)
+    if _names_a_table(changes, "push", "field") and "file" in changes["push"]["field"]:
+        for key in {"force_n_m3", "sigma_x_mm", "sigma_z_mm"} & set(changes["push"]):
+            raise InputError(f"push.{key}: a field has its own strength and widths; leave it out")
     return merge(base, changes)
 
 

@@ -50,9 +50,10 @@ def from_store(store: Store, samples: np.ndarray, like: Recipe) -> Iterator[Reco
     lateral_mm = np.tile(tracking.lateral_mm, (push.count, 1))
     axes = tracking.axial_mm, lateral_mm, push.positions_mm
     for index in samples.tolist():
-        movies, lost = read_field(store, store.movies.noisy, index), store.lost(index)
-        kept = np.flatnonzero(~lost) if lost.any() else np.s_[:]
-        yield _recording(movies[:, kept], (tracking.time_ms[kept], *axes), known, like)
+        # Until the last lost frame, all that is left is tissue at rest.
+        first = np.flatnonzero(store.lost(index) | (tracking.time_ms < 0)).max(initial=-1) + 1
+        movies = read_field(store, store.movies.noisy, index)[:, first:]
+        yield _recording(movies, (tracking.time_ms[first:], *axes), known, like)
 
 
 def from_files(paths: Sequence[Path], given: Acquisition, like: Recipe) -> Iterator[Recording]:

@@ -72,7 +72,9 @@ def own_recipe(recording: Recording, like: Recipe, nearest_mm: float = 0) -> Rec
         raise InputError(f"top_mm: the first row lies at a depth of {z[0]:g} mm, above the tissue")
     reach = np.add.outer([0, spacing * (len(x) - 1)], [0, *lines[[0, -1]]])
     focus_mm = float(z[0] + z[-1]) / 2 if known.focus_mm is None else known.focus_mm
+    lost_ms = max(like.lost_range_ms[1], float(time[0]) if known.lost_ms else 0)
     return like.plain().replace(
+        vary={"lost_ms": (0, lost_ms) if lost_ms else None},
         domain={
             "width_mm": max(round(np.ptp(reach) + 2 * ROOM_MM), like.domain.width_mm),
             "depth_mm": max(round(max(z[-1], focus_mm) + ROOM_MM), like.domain.depth_mm),
@@ -98,6 +100,14 @@ def own_recipe(recording: Recording, like: Recipe, nearest_mm: float = 0) -> Rec
     )
 
 
+def blank_ms(recording: Recording, recipe: Recipe) -> float:
+    """Until when the frames are zeros: before the push, and while lost if the recipe has that."""
+    time, (least_ms, most_ms) = recording.time_ms, recipe.lost_range_ms
+    # A trigger that fires early loses a frame more.
+    most_ms -= min(*recipe.vary.trigger_ms or (0,), 0) if most_ms else 0
+    return float(max(least_ms, min(time[0] - 0.5 * step_of(time), most_ms)))
+
+
 def on_grid(recording: Recording, recipe: Recipe, strict: bool = True) -> np.ndarray:
     """The movies at the recipe's frames, rows and lines, by cubic splines.
 
@@ -105,9 +115,8 @@ def on_grid(recording: Recording, recipe: Recipe, strict: bool = True) -> np.nda
     """
     movies, time, z = recording[:3]
     tracking = recipe.tracking
-    wanted, (least_ms, most_ms) = tracking.time_ms, recipe.lost_range_ms
-    # A model that knows lost frames takes zeros for them, as it does for those before the push.
-    blank = wanted < max(least_ms, min(time[0] - 0.5 * step_of(time), most_ms)) - 1e-9
+    wanted = tracking.time_ms
+    blank = wanted < blank_ms(recording, recipe) - 1e-9
     wanted = wanted[~blank]
     if time[0] > wanted[0] + 0.5 * step_of(time):
         if strict and time[0] > wanted[0] + 2.01 * max(step_of(time), 1 / tracking.frame_rate_khz):
@@ -131,7 +140,7 @@ def on_grid(recording: Recording, recipe: Recipe, strict: bool = True) -> np.nda
     movies = _along(movies, -2, z, tracking.axial_mm, "depth", strict)
     movies = _along(movies, -3, time, wanted, "time", strict)
     if blank.any():
-        movies = np.pad(movies, [(0, 0), (blank.sum(), 0), (0, 0), (0, 0)])
+        movies = np.pad(movies, [(0, 0), (int(blank.sum()), 0), (0, 0), (0, 0)])
     pushes = zip(movies, recording.lateral_mm, strict=True)
     return np.stack([_along(m, -1, x, tracking.lateral_mm, "lateral", strict) for m, x in pushes])
 

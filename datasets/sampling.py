@@ -39,9 +39,10 @@ def centre_range(recipe: Recipe, ranges: Any, name: str, diameter_mm: Any) -> tu
     return getattr(ranges, name) or (low + diameter_mm / 2, high - diameter_mm / 2)
 
 
-def draw(recipe: Recipe, seed: int, count: int) -> Columns:
+def draw(recipe: Recipe, seed: int, count: int, case: np.ndarray | None = None) -> Columns:
+    """By default, the samples take the recipe's cases in turn."""
     phantom, split = recipe.phantom, recipe.split
-    case = np.arange(count) % len(phantom.variants)
+    case = np.arange(count) % len(phantom.variants) if case is None else case
     listed = any(name in one for one in phantom.cases for name in _BINNED)
     binned = None if listed else split.variable(phantom.diameter_mm[1] > 0)
     columns: Columns = {"case": case}
@@ -49,11 +50,11 @@ def draw(recipe: Recipe, seed: int, count: int) -> Columns:
         uniform = stream(seed, name).random(count)
         if name == binned:
             low, high = getattr(phantom, name)
-            columns[name], splits = _draw_in_bins(split, low, high, uniform)
+            columns[name], splits = _draw_in_bins(split, low, high, uniform, _rounds(case))
             continue
         columns[name] = np.empty(count, np.int64 if name == "spicules" else float)
         for number, ranges in enumerate(phantom.variants):
-            mine = np.s_[number :: len(phantom.variants)]
+            mine = case == number
             if name in CENTRE:
                 ends = centre_range(recipe, ranges, name, columns["diameter_mm"][mine])
             else:
@@ -67,14 +68,17 @@ def draw(recipe: Recipe, seed: int, count: int) -> Columns:
 def splits_of(split: Split, columns: Columns) -> np.ndarray:
     """The splits of phantoms that are already chosen."""
     if split.by == "index":
-        # A whole round of cases goes to one split, or the two cycles could lock together.
-        starts = columns.get("case", np.zeros(len(columns["x_mm"]))) == 0
-        return deal(split.samples, np.cumsum(starts) - 1)
+        return deal(split.samples, _rounds(columns.get("case", np.zeros(len(columns["x_mm"])))))
     return split.of_bins(split.bins_of(columns))
 
 
+def _rounds(case: np.ndarray) -> np.ndarray:
+    """Each sample's round of the cases. Were they dealt singly, a case could lock to one split."""
+    return np.append(0, np.cumsum(np.diff(case) <= 0))
+
+
 def _draw_in_bins(
-    split: Split, low: float, high: float, uniform: np.ndarray
+    split: Split, low: float, high: float, uniform: np.ndarray, rounds: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Deal the samples to the splits, then draw each uniformly over its split's part of the range.
 
@@ -94,7 +98,7 @@ def _draw_in_bins(
     shares = tuple(share * bool(own.any()) for share, own in zip(split.samples, mine, strict=True))
     if not any(shares):
         raise InputError(f"split.samples: no split with a share has a bin of phantom.{split.by}")
-    splits, values = deal(shares, np.arange(len(uniform))), np.empty(len(uniform))
+    splits, values = deal(shares, rounds), np.empty(len(uniform))
     for code in np.flatnonzero(shares):
         ends = np.cumsum(lengths[mine[code]])
         along = uniform[splits == code] * ends[-1]

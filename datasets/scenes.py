@@ -66,6 +66,12 @@ def _places(recipe: Recipe, ranges: Any) -> Iterator[tuple[float, ...]]:
     least_mm = SMALLEST_FEATURE * min(recipe.domain.width_mm, recipe.domain.depth_mm)
     if ranges.diameter_mm[0] < least_mm < ranges.diameter_mm[1]:
         raise InputError(f"diameter_mm: a range must start at {least_mm:g} or more")
+    hidden = recipe.domain.axisymmetric and recipe.window.left > 0 and ranges.x_mm is None
+    if hidden and ranges.diameter_mm[1]:
+        raise InputError(
+            "x_mm: an inclusion on the axis is outside the imaged window; "
+            "set tracking.offset_mm = 0, or x_mm = 0 to keep it so"
+        )
     for diameter in ranges.diameter_mm:
         centres = [centre_range(recipe, ranges, name, diameter) for name in CENTRE]
         if any(low > high + 1e-9 for low, high in centres):

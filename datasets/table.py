@@ -20,9 +20,19 @@ def read_phantoms(path: Path, recipe: Recipe, seed: int = 0) -> tuple[Columns, b
     """
     if not path.exists():
         raise InputError(f"phantoms: {path} does not exist")
-    known = tuple(dict.fromkeys([*PARAMETERS, *numbers(Phantom), *Vary.model_fields]))
+    known = tuple(
+        dict.fromkeys(
+            [
+                *PARAMETERS,
+                *numbers(Phantom),
+                *Vary.model_fields,
+                *["case"] * bool(recipe.phantom.cases),
+            ]
+        )
+    )
     sheet = Sheet(path, PARAMETERS, optional=("split", *known[len(PARAMETERS) :]), numeric=known)
-    columns, splits = draw(recipe.replace(split={"by": "index"}), seed, len(sheet.rows)), []
+    by_index, splits = recipe.replace(split={"by": "index"}), []
+    columns = draw(by_index, seed, len(sheet.rows), _cases(sheet, len(recipe.phantom.cases)))
     for index in range(len(sheet.rows)):
         with sheet.row(index) as cells:
             given = {name: sheet.number(name, cells[name]) for name in known if name in cells}
@@ -41,3 +51,15 @@ def read_phantoms(path: Path, recipe: Recipe, seed: int = 0) -> tuple[Columns, b
                 splits.append(split_code(cells["split"]))
     columns["split"] = np.array(splits, np.uint8) if splits else splits_of(recipe.split, columns)
     return columns, bool(splits)
+
+
+def _cases(sheet: Sheet, count: int) -> np.ndarray | None:
+    found = []
+    for index in range(len(sheet.rows) if count else 0):
+        with sheet.row(index) as cells:
+            if "case" not in cells:
+                return None
+            if (case := sheet.number("case", cells["case"])) not in range(count):
+                raise InputError(f"case: {case:g} is not one of 0..{count - 1}")
+            found.append(int(case))
+    return np.array(found) if found else None

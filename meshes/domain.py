@@ -1,8 +1,9 @@
 """The rectangle that is simulated, and its walls."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
+from pydantic import model_validator
 
 from shearsim.base import Model, NotNegative, Positive, off
 
@@ -55,6 +56,12 @@ class Domain(Model):
     """The wall at z = depth_mm."""
     geometry: Literal["plane", "axisymmetric"] = off("plane")
     """plane strain; or axisymmetric, in which x is the radius and the left wall is the axis."""
+
+    @model_validator(mode="after")
+    def _axis_is_no_wall(self) -> Self:
+        if self.axisymmetric and self.left != "absorbing":
+            raise ValueError("left: that side is the axis, and no wall; leave it out")
+        return self
 
     @property
     def axisymmetric(self) -> bool:

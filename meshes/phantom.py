@@ -56,8 +56,10 @@ class Phantom(Shape):
             return self
         name, found = self.drawing.name, list(self.drawing.areas)
         if unlisted := [label for label in found if label not in (*listed, *BACKGROUND_LABELS)]:
+            hint = "; was it saved with anti-aliasing?" * (len(unlisted) > 8)
             raise ValueError(
-                f"regions: {name} has the label {', '.join(unlisted):.200}, which no region lists"
+                f"regions: {name} has the label {', '.join(unlisted):.80}, "
+                f"which no region lists{hint}"
             )
         for label in listed:
             if label not in found or listed.count(label) > 1:
@@ -96,6 +98,10 @@ class Phantom(Shape):
         for inclusion in self.inclusions:
             with named("inclusions."):
                 inclusion.check_inside(domain)
+        if self.layers or self.polygons:
+            from shearsim.meshes.layout import check_within
+
+            check_within(self, domain)
 
     def region_at(self, x_mm: np.ndarray, z_mm: np.ndarray) -> np.ndarray:
         """The region's number at each point."""

@@ -1,6 +1,5 @@
 """The pushes: body forces along +z, in space and in time."""
 
-import base64
 import functools
 import math
 import zlib
@@ -27,15 +26,15 @@ class ForceField(Model):
     depth_mm: tuple[Number, Number]
     columns: Count
     packed: str
-    """(axial, lateral) float32 in N/m³, compressed and as base 64."""
+    """(axial, lateral) float32 in N/m³, compressed and in hexadecimal."""
 
     @staticmethod
     def pack(values: np.ndarray) -> str:
-        return base64.b64encode(zlib.compress(values.astype("<f4").tobytes())).decode()
+        return zlib.compress(values.astype("<f4").tobytes()).hex()
 
     @property
     def values(self) -> np.ndarray:
-        data = zlib.decompress(base64.b64decode(self.packed))
+        data = zlib.decompress(bytes.fromhex(self.packed))
         return np.frombuffer(data, "<f4").reshape(-1, self.columns).astype(float)
 
 

@@ -31,7 +31,7 @@ def draw(scene: Scene, path: Path) -> None:
     )
     x, z = wide.tracked_x_mm[0], wide.tracking.axial_mm
     images, extent = phantom.images(z, x), (0, domain.width_mm, domain.depth_mm, 0)
-    figure = Figure((10.5, 2.9), layout="constrained")
+    figure = Figure((11, 2.8), layout="constrained")
     tissue, wave, history = figure.subplots(1, 3, width_ratios=(1, 1, 1.3))
     figure.colorbar(tissue.imshow(images["modulus"], extent=extent, vmin=0), label="kPa")
     left, right, top, bottom = recipe.window

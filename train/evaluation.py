@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shearsim.base import RunError, named
+from shearsim.datasets import labels
 from shearsim.datasets.progress import progress_bar
 from shearsim.datasets.ranges import PARAMETERS
+from shearsim.datasets.reader import read_field
 from shearsim.datasets.store import Location, Store
 from shearsim.imaging.metrics import map_scores, mask_scores
 from shearsim.train.bins import in_training_bins
@@ -213,6 +215,12 @@ def score(
 
 def _described(store: Store, samples: np.ndarray, run: Run | None) -> dict[str, np.ndarray]:
     phantoms = {"sample": samples} | {name: store.columns[name][samples] for name in PARAMETERS}
+    if "region" in store.fields:  # Its lesions need not be the one that the parameters describe.
+        images = (
+            {n: read_field(store, n, i) for n in ("modulus", "mask")} for i in samples.tolist()
+        )
+        nearest = np.array([labels.parameters(one, store.recipe) for one in images])
+        phantoms |= dict(zip(PARAMETERS, nearest.T, strict=True))
     ratio = phantoms["inclusion_kpa"] / phantoms["background_kpa"]
     phantoms["contrast"] = np.where(phantoms["diameter_mm"] > 0, np.maximum(ratio, 1 / ratio), 1)
     seen = in_training_bins([record["bins"] for record in run.lineage] if run else [], store)

@@ -27,6 +27,7 @@ from shearsim.datasets.store import Folder, Location
 from shearsim.files import occupied, staged
 from shearsim.train.data import open_complete
 from shearsim.train.grid import Grid
+from shearsim.train.matching import require_known
 from shearsim.train.methods import Method, MethodLike
 from shearsim.train.scores import label
 from shearsim.train.validity import checked
@@ -36,14 +37,7 @@ _OWN_FILES = {"zarr.json", "modulus", "mask", "valid", "reason", "sample", "axia
 _BLOCK = 256
 # Nearer than this, the motion is the push's own, and has no speed to measure.
 _NEAREST_MM = 2.0
-_MUST_MATCH = {
-    ("push", "duration_ms"): 0.05,
-    ("push", "sigma_x_mm"): 0.05,
-    ("push", "sigma_z_mm"): 0.05,
-    ("material", "density_kg_m3"): 0.005,
-}
-_MUST_EQUAL = [("domain", "geometry"), *(("push", k) for k in ("comb_mm", "foci_mm", "field"))]
-_OTHER_WAYS = "; use --model time-of-flight, another model, or train one on this acquisition"
+_OTHER_WAYS = "; try --model realistic or time-of-flight, or train a model on this acquisition"
 
 type Maps = tuple[int, np.ndarray, np.ndarray, str]
 
@@ -125,38 +119,21 @@ def _recipe(recording: Recording, method: Method, declared: Recipe) -> Recipe:
     """The grid that the method works on. A file's `declared` recipe is the model's own."""
     known, z = recording.acquisition, recording.axial_mm
     if not (run := method.run):
+        if len(declared.push.comb_mm) > 1:
+            raise InputError(
+                "push.comb_mm: a comb's waves cross, and cannot be timed; train a model"
+            )
         return own_recipe(
             recording, declared.replace(tracking={"quantity": "displacement"}), _NEAREST_MM
         )
     if known.push_duration_ms:
         declared = declared.replace(push={"duration_ms": known.push_duration_ms})
     trained = [Recipe(**store["recipe"]) for store in run.lineage if "recipe" in store]
-    for (table, key), tolerance in _MUST_MATCH.items() if trained else ():
-        spans = [_span(one, table, key) for one in trained]
-        for value in _span(declared, table, key):
-            if all(not a * (1 - tolerance) <= value <= b * (1 + tolerance) for a, b in spans):
-                low, high = spans[0]
-                ends = f"{low:g}" + f" to {high:g}" * (high > low)
-                raise InputError(f"{table}.{key} is {value:g}, and the model's {ends}")
-    for table, key in _MUST_EQUAL if trained else ():
-        value, *seen = (getattr(getattr(one, table), key) for one in (declared, *trained))
-        if value not in seen:
-            raise InputError(f"{table}.{key} is {value!s:.40}, and the model's {seen[0]!s:.40}")
-    if trained and declared.lost_range_ms[1] > max(one.lost_range_ms[1] for one in trained) + 1e-9:
-        raise InputError(
-            f"{declared.lost_range_ms[1]:g} ms of frames are lost, more than the model knows"
-        )
+    require_known(declared, trained)
     if not trained and len(z) == run.grid.axial_pixels:
         # A run of format 1 does not know its focus, so any window of its size will do.
         recording = recording._replace(acquisition=known.replace(focus_mm=z.mean()))
     return placed(recording, run.recipe)
-
-
-def _span(recipe: Recipe, table: str, key: str) -> tuple[float, float]:
-    """The least and the greatest value that a recipe's samples can have."""
-    return (
-        getattr(recipe.vary, f"{table}_{key}", None) or (getattr(getattr(recipe, table), key),) * 2
-    )
 
 
 def _maps(sample: int, movies: np.ndarray, method: Method, recipe: Recipe, advance: Any) -> Maps:

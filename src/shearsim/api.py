@@ -1,6 +1,7 @@
 """The functions that join several packages."""
 
 import os
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ def solve(phantom: Phantom, recipe: RecipeLike = "paper", **changes: Any) -> xr.
     `displacement` is (push, time, axial, lateral) in µm. Keywords change the recipe's tables:
     `solve(phantom, solver={"accuracy": 0.001})`.
     """
+    if "vary" in changes:
+        raise InputError("vary: solve draws nothing; set push and tracking, or use draw")
     recipe = load_recipe(recipe, **changes)
     require_solver()
     movies = {name: movie.astype(np.float32) for name, movie in solved(phantom, recipe).items()}
@@ -35,8 +38,10 @@ def solve(phantom: Phantom, recipe: RecipeLike = "paper", **changes: Any) -> xr.
 
 def draw(recipe: RecipeLike = "paper", index: int = 0, seed: int = 0) -> Scene:
     """A sample's phantom, and the recipe with its own pushes and timing: `solve(*draw(...))`."""
-    if not 0 <= index < MAX_SAMPLES or seed < 0:
-        raise InputError(f"index must be within 0..{MAX_SAMPLES - 1:,}, and seed not negative")
+    if not all(isinstance(n, Integral) and n >= 0 for n in (index, seed)) or index >= MAX_SAMPLES:
+        raise InputError(
+            f"index and seed must be whole and not negative; index under {MAX_SAMPLES:,}"
+        )
     recipe = load_recipe(recipe)
     return scene(
         recipe, sampling.row_at(sampling.draw(recipe, seed, index + 1), index), seed, index

@@ -115,6 +115,8 @@ class _Drawing:
         phantom = f"{data.background_kpa.item():.1f} kPa"
         if data.background_kpa.isnull():
             phantom = "no labels"
+        elif "region" in data:
+            phantom = f"{data.modulus.min().item():.1f} to {data.modulus.max().item():.1f} kPa"
         elif data.diameter_mm:
             inclusion = (
                 f"{data.diameter_mm.item():.1f} mm inclusion of {data.inclusion_kpa.item():.1f}"

@@ -33,12 +33,12 @@ def disc_overlap(images):
 
 
 def save_mesh(
-    path, scale=1.0, up=1, groups=("background", "Lesion"), fragment=True, order=1, **more
+    path, scale=1.0, up=1, groups=("background", "Lesion"), fragment=True, left=0, order=1, **more
 ):
     with gmsh_model({"Mesh.MeshSizeMax": 0.6 * scale, "Mesh.ElementOrder": order} | more):
         occ = gmsh.model.occ
-        box = occ.addRectangle(0, 0, 0, 38 * scale, up * 40 * scale)
-        disc = occ.addDisk(19 * scale, up * 17 * scale, 0, 4 * scale, 4 * scale)
+        box = occ.addRectangle(left, 0, 0, 38 * scale, up * 40 * scale)
+        disc = occ.addDisk(left + 19 * scale, up * 17 * scale, 0, 4 * scale, 4 * scale)
         if fragment:
             occ.cut([(2, box)], [(2, disc)], removeTool=False)
         occ.synchronize()
@@ -93,6 +93,7 @@ def test_a_mesh_gives_its_shape_however_it_is_saved(tmp_path, saved, unit):
         ({"scale": 1e-3}, 'in mm it spans x 0..0.038 mm.* is its unit = "m"'),
         ({"scale": 0.1}, 'is its unit = "cm"'),
         ({"scale": 1e3}, "check unit"),
+        ({"up": 1, "left": -19}, "the tissue starts at 0; give left_mm"),
         ({"fragment": False}, "its surfaces overlap"),
         ({"groups": ("fat", "lesion")}, "a.msh has the label fat, which no region lists"),
     ],

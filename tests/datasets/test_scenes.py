@@ -1,6 +1,7 @@
 """Recipes with further parameters, and the stores that they make."""
 
 import itertools
+import json
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ import xarray as xr
 
 import shearsim
 from shearsim.base import InputError
+from shearsim.datasets.acquisition import Acquisition
+from shearsim.datasets.importing import import_movies
 from shearsim.datasets.plan import Plan
 from shearsim.datasets.sampling import draw
 from shearsim.datasets.store import Store, digest
@@ -125,6 +128,9 @@ def test_a_model_of_velocity_takes_velocity_alone(velocities, undisturbed, tmp_p
     assert evaluate(run, velocities, progress=False).scores.values
     movies = shearsim.open_store(velocities).velocity_noisy.values
     np.save(tmp_path / "a.npy", movies)
+    invoke("export", velocities, "-o", tmp_path / "a.mat", "--noisy")
+    first = predict(tmp_path / "a.mat", model=run, progress=False).modulus
+    np.testing.assert_allclose(first, load_model(run).predict(movies[:1]).modulus, rtol=1e-4)
     for source in velocities, tmp_path / "a.npy":
         maps = predict(source, model=run, progress=False)
         np.testing.assert_allclose(maps.modulus, load_model(run).predict(movies).modulus, rtol=1e-4)
@@ -135,3 +141,62 @@ def test_a_model_of_velocity_takes_velocity_alone(velocities, undisturbed, tmp_p
     )
     assert Store.open(tmp_path / "own").movies.clean == "velocity"
     assert shearsim.open_store(tmp_path / "own").velocity.values == pytest.approx(1000 * movies)
+
+
+@pytest.mark.parametrize("by", ["index", "inclusion_kpa"])
+def test_no_case_locks_to_a_split(by):
+    cases = [{"background_pa_s": value} for value in np.arange(5)]
+    recipe = shearsim.load_recipe(phantom={"cases": cases}, split={"by": by, "samples": (3, 1, 1)})
+    columns = draw(recipe, 0, 50)
+    assert np.bincount(3 * columns["case"] + columns["split"]).tolist() == [6, 2, 2] * 5
+    assert recipe == shearsim.load_recipe(**json.loads(recipe.model_dump_json()))
+
+
+def test_a_table_may_name_each_rows_case(tmp_path):
+    header = "x_mm,z_mm,diameter_mm,inclusion_kpa,background_kpa,case\n"
+    (table := tmp_path / "t.csv").write_text(header + "0,0,0,1,5.98,4\n0,0,0,1,2.99,0\n")
+    store = Plan("qiba", tmp_path / "s", phantoms=table).store()
+    assert [len(store.scene(i).phantom.background_maxwell) for i in (0, 1)] == [1, 0]
+    table.write_text(header + "0,0,0,1,5.98,7\n")
+    with pytest.raises(InputError, match=r"case: 7 is not one of 0\.\.6"):
+        Plan("qiba", tmp_path / "s", phantoms=table)
+
+
+def test_lost_frames_stay_lost_through_export_and_import(realistic, tmp_path):
+    source = Store.open(realistic)
+    index = int(source.columns["lost_ms"].argmax())
+    assert invoke("export", realistic, "-o", tmp_path / "a.mat", "--sample", index).exit_code == 0
+    import_movies(tmp_path / "a.mat", tmp_path / "s", source.recipe, Acquisition(), progress=False)
+    assert np.array_equal(Store.open(tmp_path / "s").lost(0), source.lost(index))
+    imported = shearsim.open_store(tmp_path / "s", snr_db=3).isel(sample=0)
+    assert not imported.displacement_noisy[:, source.lost(index)].any()
+    assert np.array_equal(imported.displacement, shearsim.open_store(realistic).displacement[index])
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"vary": {"trigger_ms": 0.125}}, "vary.trigger_ms is 0.125, and the model's 0$"),
+        ({"vary": {"push_shift_mm": (0, 0.2)}}, "vary.push_shift_mm is 0.2"),
+        ({"tracking": {"lost_ms": 0.5}}, "lost_ms is 0.5"),
+        ({"push": {"foci_mm": (0, 4)}}, "push.foci_mm"),
+    ],
+)
+def test_a_model_refuses_pushes_and_timing_that_it_has_not_learned(changes, cause):
+    from shearsim.train.matching import require_known
+
+    paper = shearsim.load_recipe()
+    require_known(paper, [shearsim.load_recipe("realistic")])
+    with pytest.raises(InputError, match=cause):
+        require_known(paper.replace(**changes), [paper])
+
+
+def test_a_drawn_lesion_is_scored_as_a_lesion(recipe_file, tmp_path):
+    from shearsim.train import evaluate
+
+    square = {"points_mm": [(14, 16), (20, 16), (20, 22), (14, 22)], "kpa": 70}
+    phantom = {"diameter_mm": 0, "background_kpa": 25, "polygons": [square]}
+    shearsim.generate(shearsim.load_recipe(recipe_file, phantom=phantom), tmp_path / "s", count=1)
+    scores = evaluate("time-of-flight", tmp_path / "s", split="train", progress=False).scores
+    assert scores.phantoms["contrast"] == pytest.approx([2.8])
+    assert "no inclusion" not in scores.groups()

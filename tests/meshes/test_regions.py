@@ -46,6 +46,21 @@ def test_shapes_may_all_but_touch(gap):
     assert_conforms(default_mesh(phantom), phantom, OUTER)
 
 
+@given(tenths=st.integers(30, 120), depth=st.integers(100, 300))
+def test_a_lesion_may_rest_on_a_layer(tenths, depth):
+    layers = [{"bottom_mm": (depth - tenths / 2) / 10, "kpa": 40}]
+    phantom = PHANTOM.replace(diameter_mm=tenths / 10, z_mm=depth / 10, layers=layers)
+    assert_conforms(default_mesh(phantom), phantom, OUTER)
+
+
+@given(st.integers(1, 40), st.integers(50, 99))
+def test_polygons_may_share_part_of_a_slanted_side(start, end):
+    side = [(12 + n / 10, 12 + n / 30) for n in (start, end)]
+    corners = [(12, 12), (22, 12 + 10 / 3), (24, 10)], [*side, (16, 22)]
+    phantom = PHANTOM.replace(diameter_mm=0, polygons=[{"points_mm": c, "kpa": 9} for c in corners])
+    assert_conforms(default_mesh(phantom), phantom, OUTER)
+
+
 @given(seed=st.integers(0, 999), blur=st.floats(0.3, 4))
 def test_a_traced_image_keeps_every_pixels_label_and_meshes(seed, blur):
     noise = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(20, 16)), blur)
