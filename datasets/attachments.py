@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from shearsim.base import InputError, Model, Number, Positive, named
+from shearsim.base import InputError, Model, Number, Positive, merge, named
 from shearsim.datasets.arrays import SUFFIXES, image_in, picture
+from shearsim.datasets.overlay import table_at
 from shearsim.datasets.ranges import Range
 from shearsim.meshes.domain import Box
 from shearsim.meshes.phantom import MAX_REGIONS
@@ -153,22 +154,17 @@ class FieldFile(Model):
 
 def with_files(fields: dict[str, Any]) -> dict[str, Any]:
     """A recipe's tables, with the content of each `file` in its place."""
-    if table := _naming_a_file(fields, "push", "field", ("name", "columns", "packed")):
+    if table := _about_file(table_at(fields, "push", "field"), ("name", "columns", "packed")):
         with named("push.field: "):
-            fields = fields | {"push": fields["push"] | {"field": FieldFile(**table).read()}}
-    if table := _naming_a_file(fields, "phantom", "drawing", tuple(Drawing.model_fields)):
+            fields = merge(fields, {"push": {"field": FieldFile(**table).read()}})
+    if table := _about_file(table_at(fields, "phantom", "drawing"), ("name", "areas")):
         experiment = Experiment(**{k: v for k, v in fields.items() if k in Experiment.model_fields})
         with named("phantom.drawing: "):
-            drawing = DrawingFile(**table).read(experiment)
-        fields = fields | {"phantom": fields["phantom"] | {"drawing": drawing}}
+            fields = merge(fields, {"phantom": {"drawing": DrawingFile(**table).read(experiment)}})
     return fields
 
 
-def _naming_a_file(
-    fields: dict[str, Any], outer: str, inner: str, content: tuple[str, ...]
-) -> dict[str, Any]:
-    """The table without any earlier file's `content`, or nothing if it has only that."""
-    table = fields[outer].get(inner) if isinstance(fields.get(outer), dict) else None
-    if not isinstance(table, dict) or ("file" not in table and content[-1] in table):
-        return {}
-    return {key: value for key, value in table.items() if key not in content}
+def _about_file(table: dict[str, Any], content: tuple[str, ...]) -> dict[str, Any]:
+    """The table without an earlier file's `content`, or nothing if that is all there is to read."""
+    is_read = "file" not in table and content[-1] in table
+    return {} if is_read else {key: value for key, value in table.items() if key not in content}

@@ -20,6 +20,7 @@ from shearsim.base import (
     suggestion,
 )
 from shearsim.datasets.noise import Noise
+from shearsim.datasets.overlay import IN_PLACE_OF, laid_over, table_at
 from shearsim.datasets.ranges import PARAMETERS, PhantomRanges, Vary, numbers
 from shearsim.datasets.splits import Split
 from shearsim.meshes.phantom import Phantom
@@ -50,9 +51,7 @@ class Recipe(Experiment):
     @model_validator(mode="before")
     @classmethod
     def _read_files(cls, fields: Any) -> Any:
-        if not any(
-            _names_a_table(fields, *keys) for keys in (("phantom", "drawing"), ("push", "field"))
-        ):
+        if not (table_at(fields, "phantom", "drawing") or table_at(fields, "push", "field")):
             return fields
         from shearsim.datasets.attachments import with_files
 
@@ -96,7 +95,7 @@ class Recipe(Experiment):
         return self.vary.lost_ms or (self.tracking.lost_ms,) * 2
 
     def replace(self, **changes: Any) -> Self:
-        return type(self)(**_over(self.model_dump(), changes))
+        return type(self)(**laid_over(self.model_dump(), changes))
 
     def plain(self) -> "Recipe":
         """With the keys that are off by default turned off, but for the tracked quantity."""
@@ -123,9 +122,7 @@ class Recipe(Experiment):
         if self.vary == Vary():
             return self
         push = {
-            key: row[name]
-            for key in ("z_mm", "sigma_x_mm", "sigma_z_mm")
-            if (name := f"push_{key}") in row
+            key: row[n] for n, (table, key) in IN_PLACE_OF.items() if table == "push" and n in row
         }
         push["x_mm"] = self.push.x_mm + row.get("push_shift_mm", 0)
         with named("vary: "):
@@ -153,32 +150,14 @@ def load_recipe(recipe: RecipeLike = "paper", /, **changes: Any) -> Recipe:
         hint = suggestion(str(recipe), built_in_recipes())
         raise InputError(f"{recipe} is neither a TOML file nor a built-in recipe; {hint}")
     with named(after=f" (in {recipe})"):
-        return Recipe(**_over(_read(source), changes))
+        return Recipe(**laid_over(_read(source), changes))
 
 
 def _read(source: Any) -> dict[str, Any]:
     fields = read_toml(source)
     if "extends" not in fields:
-        return _over({}, fields)
+        return laid_over({}, fields)
     parent, known = str(fields.pop("extends")), built_in_recipes()
     if parent not in known:
         raise InputError(f"extends: {parent} is not a built-in recipe; {suggestion(parent, known)}")
-    return _over(_read(known[parent]), fields)
-
-
-def _over(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """A drawing comes with no random inclusion over it, unless a diameter is given beside it."""
-    if _names_a_table(changes, "phantom", "drawing") and "file" in changes["phantom"]["drawing"]:
-        if "diameter_mm" not in changes["phantom"]:
-            for key in (key for key in changes["phantom"] if key.startswith("inclusion_")):
-                raise InputError(f"phantom.{key}: a drawing's lesions take theirs from regions")
-        changes = merge({"phantom": {"diameter_mm": 0}}, changes)
-    if _names_a_table(changes, "push", "field") and "file" in changes["push"]["field"]:
-        for key in {"force_n_m3", "sigma_x_mm", "sigma_z_mm"} & set(changes["push"]):
-            raise InputError(f"push.{key}: a field has its own strength and widths; leave it out")
-    return merge(base, changes)
-
-
-def _names_a_table(fields: Any, outer: str, inner: str) -> bool:
-    table = fields.get(outer) if isinstance(fields, dict) else None
-    return isinstance(table, dict) and isinstance(table.get(inner), dict)
+    return laid_over(_read(known[parent]), fields)

@@ -30,7 +30,6 @@ def placed(recording: Recording, recipe: Recipe) -> Recipe:
     shift = focus_mm - push.z_mm
     _require_cover("depths", "mm", z, tracking.axial_mm + shift, 0.5)
     return recipe.replace(
-        vary={"push_z_mm": None},
         domain={"depth_mm": recipe.domain.depth_mm + max(shift, 0)},
         push={"z_mm": focus_mm, "duration_ms": duration_ms},
         tracking={"top_mm": round(tracking.top_mm + shift, 9)},

@@ -37,14 +37,15 @@ def scene(recipe: Recipe, row: dict[str, float], seed: int, index: int) -> Scene
 
 def corners(recipe: Recipe) -> list[Scene]:
     """The scenes at the ends of every range. Raises `InputError` if one does not fit."""
-    found: dict[str, Scene] = {}
-    for end in 0, 1:
+    found: dict[tuple[Any, ...], Scene] = {}
+    further = recipe.parameters != PARAMETERS or not recipe.phantom.used <= set(PARAMETERS)
+    for end in range(1 + further):
 
         def share(name: str, end: int = end) -> int:
             return end ^ (name in _OPPOSED)
 
         experiment = recipe.experiment_of(_drawn(recipe.vary, share))
-        for ranges in recipe.phantom.variants:
+        for case, ranges in enumerate(recipe.phantom.variants):
             with named("phantom."):
                 for inclusion in ranges.inclusions:
                     with named("inclusions."):
@@ -54,10 +55,7 @@ def corners(recipe: Recipe) -> list[Scene]:
                     row = dict(zip(PARAMETERS, (*place, *kpa), strict=True))
                     phantom = _phantom(recipe, ranges, row, share)
                     phantom.check_inside(recipe.domain)
-                    key = phantom.model_dump_json(exclude={"drawing"}) + str(
-                        end * (experiment != recipe)
-                    )
-                    found[key] = Scene(phantom, experiment)
+                    found[end, case, *row.values()] = Scene(phantom, experiment)
     return list(found.values())
 
 

@@ -55,14 +55,17 @@ OTHER_GRIDS = {
 
 
 class Study:
-    def __init__(self, folder: Path, run: str | None = None, seed: int = SEED) -> None:
+    def __init__(
+        self, folder: Path, run: str | None = None, seed: int = SEED, recipe: str = "paper"
+    ) -> None:
+        self.recipe = recipe
         self.folder, self.run, self.seed, self.model = folder, run, seed, load_model(run)
 
     def store(self, name: str, count: int, **changes) -> Path:
-        path = self.folder / f"{name.replace(' ', '-')}.zarr"
+        path = self.folder / f"{self.recipe}-{name.replace(' ', '-')}.zarr"
         # Some of the ranges beyond the model's hold no test bin.
         split = {"by": "index"} if name in BEYOND else {"samples": (0, 0, 1)}
-        recipe = shearsim.load_recipe("paper", split=split, **changes)
+        recipe = shearsim.load_recipe(self.recipe, split=split, **changes)
         shearsim.generate(recipe, path, count=count, seed=self.seed, progress=False)
         return path
 
@@ -75,14 +78,19 @@ class Study:
     def invalid(self, cases: Iterator[np.ndarray]) -> np.ndarray:
         return np.array([not self.model.predict(one).valid for one in cases])
 
+    def mishandled(self) -> dict[str, np.ndarray]:
+        clean = list(movies(self.usual(), None, 50))
+        return {
+            name: self.invalid(with_noise(change(one), 11, SEED, 0) for one in clean)
+            for name, change in MISHANDLED.items()
+        }
+
     def validity(self) -> None:
         def row(name: str, flags: np.ndarray) -> list:
             return [name, len(flags), f"{100 * flags.mean():.1f}"]
 
         beyond = {n: self.invalid(movies(self.store(n, 50, **c))) for n, c in BEYOND.items()}
-        for name, change in MISHANDLED.items():
-            cases = (with_noise(change(m), 11, SEED, 0) for m in movies(self.usual(), None, 50))
-            beyond[name] = self.invalid(cases)
+        beyond |= self.mishandled()
         rows = [row(name, flags) for name, flags in beyond.items()]
         rows.append(row("**all of the above**", np.concatenate(list(beyond.values()))))
         for name, changes in UNDECLARED.items():

@@ -75,6 +75,7 @@ def test_a_file_as_windows_saves_it_changes_only_what_it_names(tmp_path):
         ("extends = 'qiba'\ndomain.left = 'free'", "left: that side is the axis"),
         ("push = {force_n_m3 = 1, field.file = 'f.npy'}", "force_n_m3: a field has its own"),
         ("phantom = {inclusion_kpa = 9, drawing.file = 'a.png'}", "take theirs from regions"),
+        ("extends = 'cirs049'\nphantom.background_kpa = 9", "every case has its own"),
         ("push.comb_mm = [0, 30]", "a push lies outside.*comb_mm"),
         ("push = {foci_mm = [0, 5], interval_ms = 20}", "after the last frame"),
         ("tracking.lost_ms = 9", "none shows motion"),

@@ -200,3 +200,10 @@ def test_a_drawn_lesion_is_scored_as_a_lesion(recipe_file, tmp_path):
     scores = evaluate("time-of-flight", tmp_path / "s", split="train", progress=False).scores
     assert scores.phantoms["contrast"] == pytest.approx([2.8])
     assert "no inclusion" not in scores.groups()
+
+
+def test_a_fixed_value_turns_off_the_range_that_it_would_inherit():
+    recipe = shearsim.load_recipe("realistic", push={"z_mm": 21}, tracking={"lost_ms": 0})
+    own = shearsim.draw(recipe).experiment
+    assert (own.push.z_mm, own.tracking.lost_ms) == (21, 0)
+    assert own.push.sigma_x_mm == shearsim.draw("realistic").experiment.push.sigma_x_mm
