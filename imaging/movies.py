@@ -42,7 +42,10 @@ def mean_frequency_khz(movie: np.ndarray, frame_rate_khz: float, rows: int) -> f
     """Of the particle velocity that neighbouring bands of rows share, which noise is not."""
     spectra = np.fft.rfft(np.diff(in_bands(movie, rows), axis=-3), axis=-3)
     shared = np.moveaxis(spectra[..., 1:, :] * spectra[..., :-1, :].conj(), -3, 0).real
-    power = shared.reshape(len(shared), -1).sum(1).clip(0)
+    shared = shared.reshape(len(shared), -1).astype(float)
+    # Differences make noise strong at high frequencies, where chance would outweigh a viscous wave.
+    power = shared.sum(1)
+    power *= power > 3 * np.sqrt(np.square(shared).sum(1))
     khz = np.fft.rfftfreq(movie.shape[-3] - 1, 1 / frame_rate_khz)
     return float(khz @ power / power.sum()) if power.any() else np.inf
 

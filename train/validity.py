@@ -10,6 +10,8 @@ from shearsim.train.settings import Valid
 
 # A phantom at the end of a range may be estimated as lying this far past it.
 _TOLERANCE = 1.1
+# A classical map's quartiles differ by 4 at most at 3 dB, and by 15 or more where noise is timed.
+_SCATTER = 10
 
 
 class Estimate(NamedTuple):
@@ -58,7 +60,8 @@ def fault(estimate: Estimate, movies: np.ndarray, grid: Grid, valid: Valid | Non
     if not np.isfinite(estimate.modulus).all():
         return "the method finds no wave speed"
     if valid is None:
-        return ""
+        low, high = np.quantile(estimate.modulus, [0.25, 0.75])
+        return "the wave is too weak to time over much of the map" * bool(high > _SCATTER * low)
     modulus, mask = estimate[:2]
     if mask is None:
         modulus, mask = np.median(modulus, keepdims=True), np.zeros((1, 1))

@@ -167,7 +167,8 @@ def _sheet(drawing: _Drawing) -> Figure:
     times = np.searchsorted(time_ms, reached / speed + recipe.push.duration_ms).clip(
         1, len(time_ms) - 1
     )
-    depth = int(np.abs(data.axial.values - data.z_mm.fillna(recipe.push.z_mm).item()).argmin())
+    depth_mm = data.z_mm.item() if data.diameter_mm > 0 else recipe.push.z_mm
+    depth = int(np.abs(data.axial.values - depth_mm).argmin())
     for push, (*panels, history) in enumerate(grid):
         for axes, (time, name) in zip(panels, itertools.product(times, _MOVIES), strict=True):
             image = drawing.frame(axes, name, push, time)

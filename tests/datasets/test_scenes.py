@@ -207,3 +207,14 @@ def test_a_fixed_value_turns_off_the_range_that_it_would_inherit():
     own = shearsim.draw(recipe).experiment
     assert (own.push.z_mm, own.tracking.lost_ms) == (21, 0)
     assert own.push.sigma_x_mm == shearsim.draw("realistic").experiment.push.sigma_x_mm
+
+
+def test_time_of_flight_gives_no_map_where_it_would_time_noise(tmp_path):
+    from shearsim.train import predict
+
+    case = shearsim.load_recipe("qiba").phantom.cases[5]
+    shearsim.generate(
+        shearsim.load_recipe("qiba", phantom={"cases": [case]}), tmp_path / "s", count=1
+    )
+    maps = predict(tmp_path / "s", model="time-of-flight", progress=False)
+    assert "too weak to time" in maps.reason.item()

@@ -6,6 +6,7 @@ from scipy.special import erf
 
 from shearsim.base import InputError
 from shearsim.datasets.noise import with_noise
+from shearsim.imaging.movies import mean_frequency_khz
 from shearsim.imaging.time_of_flight import TimeOfFlight
 from shearsim.simulate.solve import motion
 from validation import studies
@@ -90,3 +91,10 @@ def test_there_is_no_speed_where_no_wave_travels_outwards(method):
 def test_axes_that_do_not_fit_are_refused(time, lateral, cause):
     with pytest.raises(InputError, match=cause):
         TimeOfFlight().speed(front(LATERAL / 2), time, lateral)
+
+
+def test_noise_does_not_raise_the_mean_frequency_of_a_slow_wave():
+    time_ms = np.arange(200)[:, None, None] / 10
+    movie = np.exp(-((time_ms - 8) ** 2) / 2) * np.ones((60, 40))
+    noisy = movie + 0.2 * np.random.default_rng(0).normal(size=movie.shape)
+    assert mean_frequency_khz(noisy, 10, 1) == pytest.approx(0.18, rel=0.1)
