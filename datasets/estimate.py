@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shearsim.datasets.metadata import metadata_files
+from shearsim.datasets.scenes import Scene
 from shearsim.datasets.store import Store
 from shearsim.simulate.limits import least_resolutions, unknowns
 from shearsim.simulate.resolution import PUSHES
@@ -16,7 +17,10 @@ _TERM_S_PER_UNKNOWN = 4.2e-8
 _STORE_S_PER_VALUE = 1.5e-8
 _BASE_BYTES, _BYTES_PER_UNKNOWN = 400e6, 3500
 _STORED_BYTES_PER_VALUE = 1.45
-_SAMPLED = 40
+_VISCOUS_FACTOR = 1.25
+# The cells that an outline's edge adds to those that the waves ask for.
+_CELLS_PER_EDGE = 4
+_SAMPLED, _OUTLINED = 40, 3
 
 
 class Estimate(NamedTuple):
@@ -33,12 +37,16 @@ def estimate(store: Store) -> Estimate:
     recipe, seconds, largest = store.recipe, [], 0.0
     groups = math.ceil(recipe.push.count / PUSHES)
     values = sum(math.prod(shape) for shape in store.fields.values())
-    for index in np.linspace(0, store.count - 1, min(store.count, _SAMPLED)).astype(int):
+    edges = np.mean([_edges(store.scene(index)) for index in range(min(store.count, _OUTLINED))])
+    factor = _VISCOUS_FACTOR if "viscosity" in store.fields else 1
+    # Many regions make the cells slow to count.
+    sampled = min(store.count, _OUTLINED if len(store.scene(0).phantom.parts) > 5 else _SAMPLED)
+    for index in np.linspace(0, store.count - 1, sampled).astype(int):
         seconds.append(values * _STORE_S_PER_VALUE)
         for resolution in least_resolutions(*store.scene(int(index))):
-            size = unknowns(recipe, resolution)
+            size = unknowns(recipe, resolution) + _CELLS_PER_EDGE * edges * resolution.degree**2
             terms = groups * resolution.terms * np.dtype(resolution.dtype).itemsize / 4
-            seconds[-1] += size * (_SETUP_S_PER_UNKNOWN + terms * _TERM_S_PER_UNKNOWN)
+            seconds[-1] += factor * size * (_SETUP_S_PER_UNKNOWN + terms * _TERM_S_PER_UNKNOWN)
             largest = max(largest, size)
     return Estimate(
         float(np.mean(seconds)),
@@ -47,3 +55,14 @@ def estimate(store: Store) -> Estimate:
         store.count * values * _STORED_BYTES_PER_VALUE,
         len(store.shards) * (len(store.fields) + 1) + len(metadata_files(store)) + 1,
     )
+
+
+def _edges(scene: Scene) -> int:
+    """Along the outlines of any regions but a lone circle."""
+    if scene.phantom.is_lone_circle:
+        return 0
+    from shearsim.meshes.layout import interfaces
+    from shearsim.meshes.outlines import Outlines
+
+    lines = interfaces(scene.phantom, scene.experiment.domain.outer)
+    return len(Outlines(lines, least_resolutions(*scene)[-1].sizes).curved())

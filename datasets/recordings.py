@@ -191,6 +191,12 @@ def _recording(
             raise InputError("unit: the model takes velocity, so give um/s, mm/s or m/s")
         scale /= 1000
     elif per_second:
+        # A model that takes lost frames would else be given motion that lacks its start.
+        if like.lost_range_ms[1] and time[before] > 2.01 * step_of(time):
+            raise InputError(
+                f"the velocity starts {time[before]:g} ms after the push, "
+                "so it cannot be integrated to the displacement that the model takes"
+            )
         movies = cumulative_trapezoid(movies, time / 1000, axis=1, initial=0).astype(np.float32)
     # Frames from before the push show where each pixel rests.
     if before and like.tracking.quantity == "displacement":

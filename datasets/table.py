@@ -12,6 +12,8 @@ from shearsim.datasets.splits import split_code
 from shearsim.datasets.spreadsheets import Sheet
 from shearsim.meshes.phantom import Phantom
 
+_FURTHER = [name for name in (*numbers(Phantom), *Vary.model_fields) if name not in PARAMETERS]
+
 
 def read_phantoms(path: Path, recipe: Recipe, seed: int = 0) -> tuple[Columns, bool]:
     """The table's rows in order, and whether it names their splits itself.
@@ -20,16 +22,7 @@ def read_phantoms(path: Path, recipe: Recipe, seed: int = 0) -> tuple[Columns, b
     """
     if not path.exists():
         raise InputError(f"phantoms: {path} does not exist")
-    known = tuple(
-        dict.fromkeys(
-            [
-                *PARAMETERS,
-                *numbers(Phantom),
-                *Vary.model_fields,
-                *["case"] * bool(recipe.phantom.cases),
-            ]
-        )
-    )
+    known = (*PARAMETERS, *_FURTHER, *["case"] * bool(recipe.phantom.cases))
     sheet = Sheet(path, PARAMETERS, optional=("split", *known[len(PARAMETERS) :]), numeric=known)
     by_index, splits = recipe.replace(split={"by": "index"}), []
     columns = draw(by_index, seed, len(sheet.rows), _cases(sheet, len(recipe.phantom.cases)))
@@ -41,9 +34,8 @@ def read_phantoms(path: Path, recipe: Recipe, seed: int = 0) -> tuple[Columns, b
             if given.get("spicules", 0.5) % 1 == 0:
                 given["spicules"] = int(given["spicules"])
             row = row_at(columns, index) | given
-            Phantom(**{n: row[n] for n in row if n in Phantom.model_fields}).check_inside(
-                recipe.domain
-            )
+            phantom = Phantom(**{name: row[name] for name in row if name in Phantom.model_fields})
+            phantom.check_inside(recipe.domain)
             recipe.experiment_of(row)
             for name, value in given.items():
                 columns[name][index] = value

@@ -59,7 +59,7 @@ def interfaces(phantom: Phantom, outer: Box) -> list[np.ndarray]:
     """The walls and the visible outlines, as (point, 2) lines that meet only at their ends."""
     layout, walls = areas(phantom, outer), rectangle(outer)
     lines = shapely.boundary([walls, *layout.values()])
-    if len(layout) > 1 or not shapely.contains_properly(walls, list(layout.values())).all():
+    if phantom.parts or not shapely.contains_properly(walls, list(layout.values())).all():
         drawn = [False, *(isinstance(phantom.tissues[number], Region) for number in layout)]
         faces = faces_between(shapely.union_all(_snapped(lines, drawn, outer)))
         inner = shapely.point_on_surface(faces)

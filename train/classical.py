@@ -21,6 +21,17 @@ _MEDIAN_MM = 1.0
 _SHARP_KHZ = 0.38
 
 
+def prepared(movies: np.ndarray, recipe: Recipe) -> np.ndarray:
+    """A recipe's movies as displacement with a peak of one, since the estimators square it."""
+    if recipe.lost_range_ms[1] and recipe.tracking.quantity == "displacement":
+        # The jump from the lost frames' zeros would be timed as a wave.
+        first = np.argmax(movies.any(axis=(0, 2, 3)) & (recipe.tracking.time_ms >= 0))
+        movies = movies[:, np.arange(recipe.tracking.frames).clip(first)]
+    if recipe.tracking.quantity == "velocity":
+        movies = np.cumsum(movies, axis=1)
+    return movies / np.abs(movies).max()
+
+
 def time_of_flight_map(movies: np.ndarray, recipe: Recipe) -> np.ndarray:
     """(axial, map_lateral) in kPa, from (push, time, axial, lateral). NaN if nothing is timed."""
     tracking = recipe.tracking

@@ -9,7 +9,7 @@ import numpy as np
 from shearsim.base import RunError, suggestion
 from shearsim.datasets.launchers import usable_cores
 from shearsim.datasets.recipe import Recipe
-from shearsim.train.classical import CLASSICAL
+from shearsim.train.classical import CLASSICAL, prepared
 from shearsim.train.devices import Machine, use_cpu
 from shearsim.train.mapper import Mapper
 from shearsim.train.run import DESCRIPTION, SHIPPED, Run
@@ -53,16 +53,7 @@ class Method:
         """From one phantom's movies, which lie on the recipe's grid."""
         if self.model:
             return self.model.estimate(movies)
-        tracking = recipe.tracking
-        if tracking.quantity == "velocity":
-            movies = np.cumsum(movies, axis=1)
-        elif recipe.lost_range_ms[1]:
-            # The jump from the lost frames' zeros would be timed as a wave.
-            first = int(movies.any(axis=(0, 2, 3))[tracking.time_ms >= 0].argmax())
-            first += int(np.sum(tracking.time_ms < 0))
-            movies = movies[:, np.arange(tracking.frames).clip(first)]
-        # The estimators square what they are given, in single precision.
-        return Estimate(CLASSICAL[self.name](movies / np.abs(movies).max(), recipe))
+        return Estimate(CLASSICAL[self.name](prepared(movies, recipe), recipe))
 
     def outputs(self, estimate: Estimate) -> dict[str, Estimate]:
         """What is scored, by name. The final map is last."""

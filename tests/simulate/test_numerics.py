@@ -10,7 +10,7 @@ from scipy import integrate, special
 from shearsim.base import AccuracyError
 from shearsim.meshes.triangles import triangulate
 from shearsim.simulate.factor import factorise
-from shearsim.simulate.forms import GEOMETRY, forms_of
+from shearsim.simulate.forms import GEOMETRY, forms_of, placed
 from shearsim.simulate.laguerre import frame_weights, tapered
 from shearsim.simulate.loads import push_load
 from shearsim.simulate.probes import grid_probes
@@ -113,6 +113,17 @@ def test_the_matrices_hold_the_right_mass_and_drag(system):
     mu, (_, dashpots) = 22 / 2.998, system.dashpots()
     assert system.mass().sum() == pytest.approx(38 * 40)
     assert dashpots[:, ::2, ::2].sum() == pytest.approx(80 * np.sqrt(501 * mu) + 76 * np.sqrt(mu))
+
+
+def test_the_stiffness_holds_the_varying_modulus_that_the_labels_show():
+    phantom = INCLUSION.replace(background_variation=0.4, inclusion_variation=0.3, seed=1)
+    system = System(phantom, PAPER, CELLS, 5)
+    x, _ = np.moveaxis(placed(system.element.points, system.cell_points_mm), 2, 0)
+    # The shear strain of u_z = x²/2 is x.
+    u = np.stack([0 * x, x**2 / 2], axis=2).reshape(len(x), -1)
+    z_mm, x_mm = np.arange(0.025, 40, 0.05), np.arange(0.025, 38, 0.05)
+    expected = np.sum(phantom.images(z_mm, x_mm)["modulus"] / 2.998 * x_mm**2) * 0.05**2
+    assert np.einsum("ci,cij,cj", u, system.stiffness(), u) == pytest.approx(expected, rel=2e-4)
 
 
 def test_the_cell_matrices_sum_to_what_dolfinx_assembles():

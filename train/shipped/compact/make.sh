@@ -1,5 +1,5 @@
 #!/bin/sh
-# Make the shipped model again, in FOLDER/run: make.sh FOLDER. Running it again resumes.
+# Make this shipped model again, in FOLDER/run: make.sh FOLDER. Running it again resumes.
 set -eu
 here=$(dirname -- "$0") folder=$1 seed=0
 for name in inclusions plain stiff soft; do
