@@ -1,9 +1,13 @@
-"""Whether a recipe's pushes and timing are ones that a model has learned."""
+"""Whether a recipe's pushes, timing and kind of tissue are ones that a model has learned."""
 
 from typing import Any
 
+import numpy as np
+
 from shearsim.base import InputError
+from shearsim.datasets.ranges import PhantomRanges, numbers
 from shearsim.datasets.recipe import Recipe
+from shearsim.meshes.phantom import Phantom
 
 # The share by which a value may lie outside those of training.
 _TOLERANCES = {
@@ -12,6 +16,14 @@ _TOLERANCES = {
     "push.sigma_z_mm": 0.05,
     "material.density_kg_m3": 0.005,
 }
+_FEATURES = (
+    *("aspect", "roughness", "spicules", "layers", "regions", "polygons", "inclusions"),
+    *(
+        f"{name}_{key}"
+        for name in ("inclusion", "background")
+        for key in ("pa_s", "maxwell", "variation")
+    ),
+)
 
 
 def require_known(declared: Recipe, trained: list[Recipe]) -> None:
@@ -26,6 +38,11 @@ def require_known(declared: Recipe, trained: list[Recipe]) -> None:
                 low, high = spans[0]
                 theirs = f"{low:g}" + f" to {high:g}" * (high > low)
                 raise InputError(f"{name} is {value:g}, and the model's {theirs}")
+    # A model of near walls notices distant ones by itself, but not the other way round.
+    if (margin_mm := declared.domain.margin_mm) < (
+        least := min(t.domain.margin_mm for t in trained)
+    ) / 3:
+        raise InputError(f"domain.margin_mm is {margin_mm:g}, and the model's {least:g}")
     kinds = list(map(_kinds, trained))
     for name, value in _kinds(declared).items():
         if all(one[name] != value for one in kinds):
@@ -45,7 +62,19 @@ def _spans(recipe: Recipe) -> dict[str, tuple[float, float]]:
         "vary.push_z_mm less push.z_mm": (low - push.z_mm, high - push.z_mm),
         "vary.trigger_ms": vary.trigger_ms or (0, 0),
         "lost_ms": (0, recipe.lost_range_ms[1]),
-    }
+    } | _tissue_spans(recipe)
+
+
+def _tissue_spans(recipe: Recipe) -> dict[str, tuple[float, float]]:
+    """From an elastic circle's values to the furthest of the recipe's. A list counts as 0 or 1."""
+    spans = {}
+    for name in _FEATURES:
+        values = [getattr(one, name) for one in (PhantomRanges(), *recipe.phantom.variants)]
+        ends = np.array(
+            values if name in numbers(Phantom) else [bool(one) for one in values], float
+        )
+        spans[f"phantom.{name}"] = float(ends.min()), float(ends.max())
+    return spans
 
 
 def _kinds(recipe: Recipe) -> dict[str, Any]:

@@ -37,7 +37,9 @@ _OWN_FILES = {"zarr.json", "modulus", "mask", "valid", "reason", "sample", "axia
 _BLOCK = 256
 # Nearer than this, the motion is the push's own, and has no speed to measure.
 _NEAREST_MM = 2.0
-_OTHER_WAYS = "; try --model realistic or time-of-flight, or train a model on this acquisition"
+_OTHER_WAYS = (
+    "; try --model realistic, compact or time-of-flight, or train a model on this acquisition"
+)
 
 type Maps = tuple[int, np.ndarray, np.ndarray, str]
 
@@ -112,7 +114,9 @@ def _recordings(
     samples = np.flatnonzero(codes == (codes if split is None else split_code(split)))
     if not len(samples):
         raise StoreError(f"the {split} split of {first} is empty")
-    return samples, from_store(store, samples, like), store.recipe
+    # Scans have no walls of ours, whichever model's grid they were put on.
+    walls = {"margin_mm": like.domain.margin_mm} if store.imported else {}
+    return samples, from_store(store, samples, like), store.recipe.replace(domain=walls)
 
 
 def _recipe(recording: Recording, method: Method, declared: Recipe) -> Recipe:

@@ -18,7 +18,7 @@ STORES = {
     "`paper`, with distant walls": ("paper", {"domain": {"margin_mm": 300}}),
     "`realistic`": ("realistic", {}),
 }
-# The first three are what `paper` lacks, one at a time. The rest neither model has seen.
+# Each is scored by the model of the recipe that it changes.
 _SMALL = {"kpa": (40, 100), "diameter_mm": (3, 5)}
 OTHERS = {
     "`paper`, with 0.5 Pa·s": (

@@ -3,8 +3,8 @@
     python -m validation.page [REFERENCE_FOLDER]
 
 The folder holds ngsolve/displacement.npz and specfem2d/U?_time_analytical_solution_elastic.dat.
-Without it, a thinned copy and our own closed form stand in. The random cases take about a quarter
-of an hour on two cores. They are kept in build/, so a run that is stopped carries on.
+Without it, a thinned copy and our own closed form stand in. The random cases take about 20
+minutes on two cores. They are kept in build/, so a run that is stopped carries on.
 """
 
 import json

@@ -180,13 +180,17 @@ def test_lost_frames_stay_lost_through_export_and_import(realistic, tmp_path):
         ({"vary": {"push_shift_mm": (0, 0.2)}}, "vary.push_shift_mm is 0.2"),
         ({"tracking": {"lost_ms": 0.5}}, "lost_ms is 0.5"),
         ({"push": {"foci_mm": (0, 4)}}, "push.foci_mm"),
+        ({"phantom": {"roughness": (0, 0.1)}}, "phantom.roughness is 0.1"),
+        ({"phantom": {"layers": [{"top_mm": 9, "kpa": 9}]}}, "phantom.layers"),
     ],
 )
-def test_a_model_refuses_pushes_and_timing_that_it_has_not_learned(changes, cause):
+def test_a_model_refuses_pushes_timing_and_tissue_that_it_has_not_learned(changes, cause):
     from shearsim.train.matching import require_known
 
     paper = shearsim.load_recipe()
-    require_known(paper, [shearsim.load_recipe("realistic")])
+    require_known(shearsim.load_recipe("cirs049"), [shearsim.load_recipe("realistic")])
+    with pytest.raises(InputError, match="margin_mm is 0, and the model's 300"):
+        require_known(paper, [shearsim.load_recipe("realistic")])
     with pytest.raises(InputError, match=cause):
         require_known(paper.replace(**changes), [paper])
 
