@@ -111,7 +111,10 @@ class Plan:
         return {name: values[:count] for name, values in self._table.items()}
 
     def _check_same(self, old: dict[str, Any], columns: Columns) -> None:
-        changed = self.recipe.differences(Recipe(**old["recipe"], count=self.recipe.count))
+        theirs = Recipe(**old["recipe"], count=self.recipe.count)
+        changed = [
+            one.replace(", not ", " there, not ", 1) for one in self.recipe.differences(theirs)
+        ]
         if old["phantoms"]["source"] == IMPORTED:
             fault = "by import"
         elif changed:

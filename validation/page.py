@@ -177,7 +177,7 @@ def random_cases(by_error, by_difference) -> None:
         ylabel="share of cases",
         xlim=(0, 1),
     )
-    by_error.legend(loc="lower right")
+    by_error.legend(loc="lower right", fontsize=6.5)
     by_difference.set(
         title="Frame-to-frame differences", xlabel="error, %", ylabel="share of cases"
     )

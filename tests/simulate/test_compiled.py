@@ -8,7 +8,7 @@ import llvmlite.binding
 from shearsim.simulate import compiled
 from tests.helpers import wait_for
 
-COMPILE = [sys.executable, "-c", "from shearsim.simulate.forms import forms_of; forms_of(2)"]
+COMPILE = [sys.executable, "-c", "from shearsim.simulate.forms import forms_of; forms_of(2, False)"]
 
 
 def test_a_killed_compile_blocks_nobody_and_a_finished_one_is_reused(tmp_path):
