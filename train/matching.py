@@ -38,11 +38,6 @@ def require_known(declared: Recipe, trained: list[Recipe]) -> None:
                 low, high = spans[0]
                 theirs = f"{low:g}" + f" to {high:g}" * (high > low)
                 raise InputError(f"{name} is {value:g}, and the model's {theirs}")
-    # A model of near walls notices distant ones by itself, but not the other way round.
-    if (margin_mm := declared.domain.margin_mm) < (
-        least := min(t.domain.margin_mm for t in trained)
-    ) / 3:
-        raise InputError(f"domain.margin_mm is {margin_mm:g}, and the model's {least:g}")
     kinds = list(map(_kinds, trained))
     for name, value in _kinds(declared).items():
         if all(one[name] != value for one in kinds):

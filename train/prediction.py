@@ -114,9 +114,7 @@ def _recordings(
     samples = np.flatnonzero(codes == (codes if split is None else split_code(split)))
     if not len(samples):
         raise StoreError(f"the {split} split of {first} is empty")
-    # Scans have no walls of ours, whichever model's grid they were put on.
-    walls = {"margin_mm": like.domain.margin_mm} if store.imported else {}
-    return samples, from_store(store, samples, like), store.recipe.replace(domain=walls)
+    return samples, from_store(store, samples, like), store.recipe
 
 
 def _recipe(recording: Recording, method: Method, declared: Recipe) -> Recipe:

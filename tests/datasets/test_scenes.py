@@ -189,8 +189,6 @@ def test_a_model_refuses_pushes_timing_and_tissue_that_it_has_not_learned(change
 
     paper = shearsim.load_recipe()
     require_known(shearsim.load_recipe("cirs049"), [shearsim.load_recipe("realistic")])
-    with pytest.raises(InputError, match="margin_mm is 0, and the model's 300"):
-        require_known(paper, [shearsim.load_recipe("realistic")])
     with pytest.raises(InputError, match=cause):
         require_known(paper.replace(**changes), [paper])
 

@@ -13,7 +13,7 @@ import shearsim
 from shearsim.base import InputError
 from shearsim.datasets.splits import Split
 from shearsim.imaging.metrics import map_scores, mask_scores
-from shearsim.train import WaveDataset, export_onnx, fit, load_model, loop, losses
+from shearsim.train import WaveDataset, export_onnx, fit, load_model, loop, losses, predict
 from shearsim.train.grid import Grid
 from shearsim.train.muon import Muon
 from shearsim.train.networks.alignment import SPREAD
@@ -60,14 +60,15 @@ def test_the_shipped_model_halves_the_papers_errors_on_typical_phantoms(shipped,
     assert median["iou"] > 0.955
 
 
-def test_the_shipped_model_is_small_and_has_seen_only_training_bins():
-    run = Run.open()
-    assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) < 8e6
+@pytest.mark.parametrize(("name", "recipe"), [("compact", "paper"), ("realistic", "realistic")])
+def test_a_shipped_model_is_small_and_has_seen_only_training_bins(name, recipe):
+    run = Run.open(name)
+    assert sum(path.stat().st_size for path in (SHIPPED / name).rglob("*")) < 8e6
     assert load_settings(run.folder / "settings.toml") == run.settings
     recipes = [shearsim.load_recipe(path) for path in (run.folder / "recipes").iterdir()]
     assert len(recipes) == len(run.stores)
-    # `import` takes `paper` for the shipped model's acquisition.
-    assert run.recipe.replace(split=Split().model_dump()) == shearsim.load_recipe()
+    # `import` takes `paper` for the default model's acquisition.
+    assert run.recipe.replace(split=Split().model_dump()) == shearsim.load_recipe(recipe)
     for store in run.stores:
         assert shearsim.load_recipe(**store["recipe"], count=store["count"]) in recipes
         bins = store["bins"]["with_inclusion"] + store["bins"]["without_inclusion"]
@@ -319,3 +320,29 @@ def test_a_pixel_of_neidhardts_network_sees_only_its_window():
     features = DenseNet3D(8, 1).eval().layers(movie[:, None])
     features[..., 15, 15].sum().backward()
     assert movie.grad[0].abs().sum(0).nonzero().aminmax() == (11, 19)
+
+
+def test_the_realistic_model_maps_viscous_tissue_with_lost_frames(realistic, tmp_path):
+    data, maps = (
+        shearsim.open_store(realistic).load(),
+        predict(realistic, model="realistic", **QUIET),
+    )
+    assert maps.valid.all()
+    assert maps.method == "realistic"
+    same = load_model("realistic").predict(data.displacement_noisy).modulus
+    np.testing.assert_allclose(maps.modulus, same, rtol=1e-4)
+    errors = abs(maps.modulus / data.modulus - 1)
+    assert errors.where(data["mask"] == 0).median() < 0.03
+    assert errors.where(data["mask"] == 1).median() < 0.1
+    # A scanner leaves rubbish in the frames that it loses.
+    movies = data.displacement_noisy.values[0]
+    movies[:, :8] = np.nan
+    np.save(file := tmp_path / "a.npy", movies)
+    with pytest.raises(InputError, match="give lost_ms"):
+        predict(file, model="realistic", **QUIET)
+    late = predict(file, model="realistic", lost_ms=1, **QUIET)
+    assert abs(late.modulus[0] / maps.modulus[0] - 1).median() < 0.02
+    with pytest.raises(InputError, match="cannot be integrated"):
+        predict(file, model="realistic", lost_ms=1, unit="mm/s", **QUIET)
+    with pytest.raises(InputError, match="--model realistic"):
+        predict(realistic, **QUIET)
