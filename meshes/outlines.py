@@ -2,7 +2,6 @@
 
 import numpy as np
 import shapely
-from scipy.spatial import KDTree
 
 from shearsim.meshes.layout import faces_between
 from shearsim.meshes.sizes import Sizes
@@ -48,7 +47,7 @@ class Outlines:
     def onto_curves(self, middles: np.ndarray) -> np.ndarray:
         """Of (point, 2), move those that are the middle of a chord to the middle of its edge."""
         chords = self.chords()[self.curved()].mean(axis=1)
-        middles[KDTree(middles).query(chords)[1]] = chords + _pairs(self._bulges[self.curved()])
+        middles[_nearest(middles, chords)[1]] = chords + _pairs(self._bulges[self.curved()])
         return middles
 
     def ease(self, middles: np.ndarray) -> bool:
@@ -56,7 +55,7 @@ class Outlines:
 
         True if any was halved, so that the chords have changed.
         """
-        gaps = KDTree(middles).query(self.chords().mean(axis=1) + _pairs(self._bulges))[0]
+        gaps = _nearest(middles, self.chords().mean(axis=1) + _pairs(self._bulges))[0]
         chosen = gaps < 1e-9 * np.abs(self._points).max()
         if not self._divide(chosen & (np.abs(self._bulges) > self._sizes.miss_mm), 2):
             self._bulges[chosen] = 0
@@ -118,6 +117,13 @@ class Outlines:
             cuts = np.searchsorted(self._length, low + (high - low) * np.arange(1, count) / count)
             self._kept[np.minimum(np.maximum(cuts, first + 1), last - 1)] = True
         return bool(chosen.any())
+
+
+def _nearest(points: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each place, how far off the nearest point is, and which it is."""
+    from scipy.spatial import KDTree  # It is large, and a lone circle does not need it.
+
+    return KDTree(points).query(places)
 
 
 def _pairs(points: np.ndarray) -> np.ndarray:

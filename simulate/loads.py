@@ -9,7 +9,6 @@ import itertools
 import math
 
 import numpy as np
-from scipy.interpolate import BSpline, make_interp_spline
 from scipy.special import roots_legendre
 
 from shearsim.meshes.domain import Box
@@ -91,6 +90,8 @@ def _sampled(
 
     A spline through the points stands for the test function, so the force may be far rougher.
     """
+    from scipy.interpolate import BSpline, make_interp_spline  # It is large, and seldom needed.
+
     low, high = max(low, samples[0]), min(high, samples[-1])
     points = _points(low, high, step / 2)[0]
     knots, (nodes, weights) = np.union1d(samples.clip(low, high), points), _rule(3)
