@@ -76,8 +76,10 @@ def _check_sample(
     for name, values in fields.items():
         if not np.isfinite(values).all():
             return f"its {name} holds NaN or infinity", None
+    # Variation comes from cosines, whose last bits differ between CPUs. Other labels are exact.
+    slack = 1e-5 * any(tissue.variation for tissue in phantom.present)
     for name, image in label_images(recipe, phantom).items():
-        if not np.allclose(fields[name], image, rtol=1e-5, atol=0):
+        if not np.allclose(fields[name], image, rtol=slack, atol=0):
             return f"its {name} does not show its parameters", None
     (clean, noisy), lost = (fields[name] for name in store.movies[:2]), experiment.tracking.lost
     if lost.any():

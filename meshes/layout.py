@@ -60,7 +60,8 @@ def interfaces(phantom: Phantom, outer: Box) -> list[np.ndarray]:
     layout, walls = areas(phantom, outer), rectangle(outer)
     lines = shapely.boundary([walls, *layout.values()])
     if phantom.parts or not shapely.contains_properly(walls, list(layout.values())).all():
-        drawn = [False, *(isinstance(phantom.tissues[number], Region) for number in layout)]
+        tissues = phantom.tissues
+        drawn = [False, *(isinstance(tissues[number], Region) for number in layout)]
         faces = faces_between(shapely.union_all(_snapped(lines, drawn, outer)))
         inner = shapely.point_on_surface(faces)
         region = _painted(layout, *shapely.get_coordinates(inner).T)

@@ -168,13 +168,13 @@ def _size_in(kpa: float, phantom: Phantom, size_mm: float) -> float:
 
 def _part_zones(phantom: Phantom, sources: Box, size_mm: float) -> list[Zone]:
     """For the soft layers, polygons and drawn regions, as far as they lie near the waves."""
-    if phantom.is_lone_circle:
+    if not (phantom.layers or phantom.regions or phantom.polygons):
         return []
     from shearsim.meshes.layout import areas, rectangle
 
-    zones, near = [], sources.grown(size_mm, size_mm)
+    zones, near, tissues = [], sources.grown(size_mm, size_mm), phantom.tissues
     for number, area in areas(phantom, near).items():
-        tissue = phantom.tissues[number]
+        tissue = tissues[number]
         if number > 1 and not isinstance(tissue, Shape) and tissue.kpa < phantom.background_kpa:
             left, top, right, bottom = area.intersection(rectangle(near)).bounds
             inside_mm = _size_in(tissue.kpa, phantom, size_mm)
