@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from shearsim.datasets import echoes, liver, shear_waves
+from shearsim.datasets import echoes, harmonic, liver, shear_waves, strain
 from shearsim.datasets.recipe import Recipe
 from shearsim.datasets.scenes import Finding, Sample
 
@@ -30,7 +30,13 @@ class Kind(Protocol):
         """The card's title, and what it says of the arrays."""
 
 
-_KINDS: dict[str, Kind] = {"shear_waves": shear_waves, "echoes": echoes, "liver": liver}
+_KINDS: dict[str, Kind] = {
+    "shear_waves": shear_waves,
+    "echoes": echoes,
+    "liver": liver,
+    "harmonic": harmonic,
+    "strain": strain,
+}
 
 
 def kind_of(recipe: Recipe) -> Kind:

@@ -20,18 +20,13 @@ def _section(recipe: Recipe) -> Liver:
 def coordinates(recipe: Recipe) -> dict[str, np.ndarray]:
     liver, scanner, tracking = _section(recipe), recipe.scanner, recipe.tracking
     window, (wide, _) = recipe.window, recipe.records[-1]
-
-    def rows(top_mm: float, bottom_mm: float) -> np.ndarray:
-        count = int((bottom_mm - top_mm) / scanner.sample_mm)
-        return np.round(top_mm + scanner.sample_mm * (np.arange(count) + 0.5), 10)
-
     return {
         "focus": np.array(liver.foci_mm),
         "voltage": np.array(liver.voltages),
         "frame": np.round(np.append(-1 / tracking.frame_rate_khz, tracking.time_ms), 10),
-        "gate": rows(window.top - recipe.push.z_mm, window.bottom - recipe.push.z_mm),
+        "gate": scanner.rows_mm(window.top - recipe.push.z_mm, window.bottom - recipe.push.z_mm),
         "lateral": tracking.lateral_mm,
-        "depth": rows(wide.top, wide.bottom),
+        "depth": scanner.rows_mm(wide.top, wide.bottom),
         "beam": scanner.elements_mm(wide.middle),
     }
 

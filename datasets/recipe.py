@@ -19,10 +19,11 @@ from shearsim.base import (
     read_toml,
     suggestion,
 )
+from shearsim.datasets.lesion_sections import Harmonic, Strain
 from shearsim.datasets.noise import Noise
 from shearsim.datasets.overlay import IN_PLACE_OF, laid_over, table_at
 from shearsim.datasets.ranges import PARAMETERS, PhantomRanges, Vary, is_viscous, numbers
-from shearsim.datasets.sections import Echoes, Liver
+from shearsim.datasets.sections import Echoes, Liver, Section
 from shearsim.datasets.splits import Split
 from shearsim.meshes.domain import Box
 from shearsim.meshes.phantom import Phantom
@@ -32,6 +33,7 @@ from shearsim.simulate.scanner import Scanner
 
 MAX_SAMPLES = 10_000_000
 MAX_LABEL_PIXELS = 25_000_000
+SECTIONS = ("echoes", "liver", "harmonic", "strain")
 
 
 class Labels(Model):
@@ -54,6 +56,8 @@ class Recipe(Experiment):
     scanner: Scanner = off(Scanner())
     echoes: Echoes | None = off(None)
     liver: Liver | None = off(None)
+    harmonic: Harmonic | None = off(None)
+    strain: Strain | None = off(None)
 
     @model_validator(mode="before")
     @classmethod
@@ -73,8 +77,9 @@ class Recipe(Experiment):
 
     @model_validator(mode="after")
     def _echoes_fit(self) -> Self:
-        if (bool(self.echoes) + bool(self.liver) + self.noise.tracked) > 1:
-            raise ValueError('give only one of [echoes], [liver] and noise.model = "tracked"')
+        given = [f"[{name}]" for name in SECTIONS if getattr(self, name)]
+        if len(given := given + ['noise.model = "tracked"'] * self.noise.tracked) > 1:
+            raise ValueError(f"give only one of {' and '.join(given)}")
         if self.section:
             self.section.check(self)
         idle = [f"phantom.{key}" for key in sorted(self.phantom.used) if key.endswith(ACOUSTIC)]
@@ -95,9 +100,18 @@ class Recipe(Experiment):
         return self
 
     @property
-    def section(self) -> Echoes | Liver | None:
+    def section(self) -> Section | None:
         """The table that makes it another kind of dataset than shear waves."""
-        return self.echoes or self.liver
+        return next(filter(None, (getattr(self, name) for name in SECTIONS)), None)
+
+    @property
+    def steady_hz(self) -> tuple[float, ...]:
+        return self.harmonic.frequencies_hz if self.harmonic else (0.0,) * bool(self.strain)
+
+    @property
+    def lesion_room(self) -> Box:
+        """Where an inclusion lies, unless the recipe says."""
+        return self.window.grown(-self.harmonic.background_mm, 0) if self.harmonic else self.window
 
     @property
     def kind(self) -> str:
@@ -110,10 +124,9 @@ class Recipe(Experiment):
     @property
     def records(self) -> list[tuple[Box, int]]:
         """The window and the frames of each record of echoes that a sample takes."""
-        if self.liver:
-            return self.liver.records(self)
-        heard = self.noise.tracked or bool(self.echoes)
-        return [(self.window, self.tracking.frames + 1)] * self.push.count * heard
+        if self.section:
+            return self.section.records(self)
+        return [(self.window, self.tracking.frames + 1)] * self.push.count * self.noise.tracked
 
     @property
     def _label_columns(self) -> int:

@@ -9,7 +9,6 @@ from shearsim.base import InputError
 from shearsim.datasets.recipe import Recipe
 from shearsim.datasets.splits import SPLITS, Split, deal
 from shearsim.datasets.streams import stream
-from shearsim.meshes.domain import Box
 
 MAX_BINS = 1_000_000
 CENTRE = ("x_mm", "z_mm")
@@ -35,7 +34,7 @@ def centre_range(recipe: Recipe, ranges: Any, name: str, diameter_mm: Any) -> tu
     """The lowest and highest x_mm or z_mm of an inclusion of this diameter."""
     if name == "x_mm" and recipe.domain.axisymmetric:
         return ranges.x_mm or (0.0, 0.0)
-    window: Box = recipe.window
+    window = recipe.lesion_room
     low, high = window[:2] if name == "x_mm" else window[2:]
     return getattr(ranges, name) or (low + diameter_mm / 2, high - diameter_mm / 2)
 

@@ -96,7 +96,7 @@ def _places(recipe: Recipe, ranges: Any) -> Iterator[tuple[float, ...]]:
         if any(low > high + 1e-9 for low, high in centres):
             raise InputError(
                 f"diameter_mm: {diameter:g} does not fit in the imaged window "
-                f"({recipe.window}); lower it, or give x_mm and z_mm"
+                f"({recipe.lesion_room}); lower it, or give x_mm and z_mm"
             )
         yield from itertools.product(*centres, [diameter])
 

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from shearsim.base import InputError, Model, NotNegative, Number, Positive
 from shearsim.datasets.noise import Noise
 from shearsim.datasets.ranges import PARAMETERS, Range, Vary
-from shearsim.meshes.domain import DISTANT_MM, Box
+from shearsim.meshes.domain import DISTANT_MM, Box, Domain
 from shearsim.meshes.tissue import MAX_DB_CM_MHZ, Attenuation
 from shearsim.simulate.push import Push
 
@@ -20,10 +20,15 @@ Several = Annotated[tuple[Positive, ...], Field(min_length=2, max_length=16)]
 _VISCOUS = "background_pa_s", "background_maxwell"
 
 
-class _Section(Model):
-    DRAWN: ClassVar[tuple[str, ...]]
+def no_walls(domain: Domain) -> dict[str, bool]:
+    distant = domain.margin_mm >= DISTANT_MM and set(domain.walls) <= {"absorbing", "axis"}
+    return {f"absorbing walls at domain.margin_mm = {DISTANT_MM}": distant}
+
+
+class Section(Model):
+    DRAWN: ClassVar[tuple[str, ...]] = ()
     """Its ranges, of which each sample draws a value."""
-    PARAMETERS: ClassVar[tuple[str, ...]]
+    PARAMETERS: ClassVar[tuple[str, ...]] = ()
     """Those, and the parameters that follow from them."""
 
     def check(self, recipe: "Recipe") -> None:
@@ -32,28 +37,47 @@ class _Section(Model):
 
     def check_row(self, recipe: "Recipe", row: dict[str, float]) -> None:
         """Of a table of phantoms."""
-        if row["diameter_mm"]:
-            raise InputError("diameter_mm: this recipe's tissue is uniform, so it must be 0")
         self.replace(**{name: row[name] for name in self.DRAWN}).check(recipe)
 
-    def _require(self, recipe: "Recipe", wanted: dict[str, bool], keys: tuple[str, ...]) -> None:
+    def following(self, recipe: "Recipe", columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {}
+
+    def records(self, recipe: "Recipe") -> list[tuple[Box, int]]:
+        """The window and the frames of each record of echoes that a sample takes."""
+        return [(recipe.window, recipe.tracking.frames + 1)]
+
+    def _require(self, recipe: "Recipe", wanted: dict[str, bool]) -> None:
+        wanted |= {
+            "no tracking.lost_ms, but delay_ms": not recipe.lost_range_ms[1],
+            'tracking.components = "axial"': recipe.tracking.components == "axial",
+            "no noise.snr_db, but scanner.snr_db": recipe.noise == Noise(),
+        }
+        for what in (what for what, holds in wanted.items() if not holds):
+            raise InputError(f"[{type(self).__name__.lower()}] takes {what}")
+
+
+class _Uniform(Section):
+    def check_row(self, recipe: "Recipe", row: dict[str, float]) -> None:
+        if row["diameter_mm"]:
+            raise InputError("diameter_mm: this recipe's tissue is uniform, so it must be 0")
+        super().check_row(recipe, row)
+
+    def _require_uniform(
+        self, recipe: "Recipe", wanted: dict[str, bool], keys: tuple[str, ...]
+    ) -> None:
         """Besides what is `wanted`: one push, in uniform tissue that has at most these keys."""
         phantom = recipe.phantom
         wanted |= {
             "phantom.diameter_mm = 0": not any(one.diameter_mm[1] for one in phantom.variants),
             "push.count = 1": recipe.push.count == 1,
-            "no tracking.lost_ms, but delay_ms": not recipe.lost_range_ms[1],
-            'tracking.components = "axial"': recipe.tracking.components == "axial",
-            "no noise.snr_db, but scanner.snr_db": recipe.noise == Noise(),
             "no [labels]": recipe.labels == type(recipe.labels)(),
         }
         allowed = {*PARAMETERS, "background_db_cm_mhz", "background_echo_db", *keys}
         wanted |= {f"no phantom.{key}": False for key in sorted(phantom.used - allowed)}
-        for what in (what for what, holds in wanted.items() if not holds):
-            raise InputError(f"[{type(self).__name__.lower()}] takes {what}")
+        self._require(recipe, wanted)
 
 
-class Echoes(_Section):
+class Echoes(_Uniform):
     """Makes a dataset of raw echoes from vibrating, uniform tissue, labelled with its speed."""
 
     DRAWN = ("amplitude_um",)
@@ -73,7 +97,7 @@ class Echoes(_Section):
             'tracking.quantity = "velocity"': recipe.tracking.quantity == "velocity",
             "no push.force_n_m3, but amplitude_um": recipe.push.force_n_m3 == Push().force_n_m3,
         }
-        self._require(recipe, wanted, ())
+        self._require_uniform(recipe, wanted, ())
         turn = np.pi * (recipe.push.vibration_hz or 0) / recipe.tracking.frame_rate_khz / 1000
         if (step := 2 * self.amplitude_um[1] * np.sin(turn)) > recipe.scanner.longest_step_um:
             raise InputError(
@@ -85,7 +109,7 @@ class Echoes(_Section):
         return {"speed_m_s": recipe.material.shear_speed_m_s(columns["background_kpa"])}
 
 
-class Liver(_Section):
+class Liver(_Uniform):
     """Makes a dataset of liver exams. The link from fat to the tissue is an assumption."""
 
     DRAWN = ("fat_percent",)
@@ -116,11 +140,8 @@ class Liver(_Section):
 
     def check(self, recipe: "Recipe") -> None:
         """In uniform tissue with no walls, one solve serves every focus."""
-        domain, push, tracking = recipe.domain, recipe.push, recipe.tracking
-        wanted = {
-            f"absorbing walls at domain.margin_mm = {DISTANT_MM}": (
-                domain.margin_mm >= DISTANT_MM and set(domain.walls) <= {"absorbing", "axis"}
-            ),
+        push, tracking = recipe.push, recipe.tracking
+        wanted = no_walls(recipe.domain) | {
             "no push.attenuation_db_cm_mhz, as the tissue has its own": (
                 not push.attenuation_db_cm_mhz
             ),
@@ -131,7 +152,7 @@ class Liver(_Section):
                 tracking.lateral_pixels >= 3 and tracking.lateral_mm[0] > 0
             ),
         }
-        self._require(recipe, wanted, _VISCOUS)
+        self._require_uniform(recipe, wanted, _VISCOUS)
         lean = max(one.background_db_cm_mhz[1] for one in recipe.phantom.variants)
         if (most := lean + self.db_cm_mhz_per_percent * self.fat_percent[1]) > MAX_DB_CM_MHZ:
             raise InputError(

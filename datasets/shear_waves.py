@@ -47,8 +47,12 @@ def coordinates(recipe: Recipe) -> dict[str, np.ndarray]:
 def field_shapes(recipe: Recipe) -> dict[str, tuple[int, ...]]:
     """The arrays that are written sample by sample, with the shape of one sample."""
     movies = Movies.of(recipe)[: 2 + (recipe.tracking.components == "both")]
+    return dict.fromkeys(movies, recipe.shape) | label_shapes(recipe)
+
+
+def label_shapes(recipe: Recipe) -> dict[str, tuple[int, ...]]:
     image = (recipe.tracking.axial_pixels, len(recipe.map_lateral_mm))
-    return dict.fromkeys(movies, recipe.shape) | dict.fromkeys(_labels(recipe.phantom.used), image)
+    return dict.fromkeys(_labels(recipe.phantom.used), image)
 
 
 def _labels(used: Collection[str]) -> list[str]:
@@ -61,6 +65,15 @@ def label_images(recipe: Recipe, phantom: Phantom) -> dict[str, np.ndarray]:
     images = phantom.images(recipe.tracking.axial_mm, recipe.map_lateral_mm)
     names = _labels(recipe.phantom.used | keys_in(phantom))
     return {name: images[name].astype(SPECS[name].dtype) for name in names}
+
+
+def label_fault(recipe: Recipe, phantom: Phantom, fields: dict[str, np.ndarray]) -> str | None:
+    # Variation comes from cosines, whose last bits differ between CPUs. Other labels are exact.
+    slack = 1e-5 * any(tissue.variation for tissue in phantom.present)
+    for name, image in label_images(recipe, phantom).items():
+        if not np.allclose(fields[name], image, rtol=slack, atol=0):
+            return f"its {name} does not show its parameters"
+    return None
 
 
 def solved(phantom: Phantom, experiment: Experiment) -> dict[str, np.ndarray]:
@@ -100,11 +113,8 @@ def check(sample: Sample, fields: dict[str, np.ndarray], axes: dict[str, np.ndar
     from shearsim.datasets import physics
 
     recipe, (phantom, experiment) = sample.recipe, sample.scene
-    # Variation comes from cosines, whose last bits differ between CPUs. Other labels are exact.
-    slack = 1e-5 * any(tissue.variation for tissue in phantom.present)
-    for name, image in label_images(recipe, phantom).items():
-        if not np.allclose(fields[name], image, rtol=slack, atol=0):
-            return Finding(f"its {name} does not show its parameters")
+    if fault := label_fault(recipe, phantom, fields):
+        return Finding(fault)
     (clean, noisy), lost = (fields[n] for n in Movies.of(recipe)[:2]), experiment.tracking.lost
     if lost.any():
         if clean[:, lost].any() or noisy[:, lost].any():

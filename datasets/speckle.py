@@ -1,5 +1,7 @@
 """The ultrasound chain, from a solved phantom to what a scanner makes of it."""
 
+import copy
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +20,7 @@ from shearsim.simulate.echoes import channel_rf
 from shearsim.simulate.experiment import Tracking
 from shearsim.simulate.frames import Discretisation
 from shearsim.simulate.riding import displacements
-from shearsim.simulate.scatterers import scatter
+from shearsim.simulate.scatterers import Scatterers, scatter
 
 AT_REST_MS = -1.0
 
@@ -28,6 +30,8 @@ class Record(NamedTuple):
     """(time, sample, channel), with thermal noise."""
     iq: np.ndarray
     channels: Channels
+    power: float
+    """The mean square of the RF without its noise."""
 
 
 class Speckle:
@@ -35,26 +39,38 @@ class Speckle:
 
     def __init__(self, sample: Sample, phantom: Phantom, window: Box, number: int = 0) -> None:
         self.sample, self.scanner, self.window = sample, sample.recipe.scanner, window
-        self.db_cm_mhz, self.noise = phantom.background_db_cm_mhz, number
+        self.db_cm_mhz, self.noise = phantom.background_db_cm_mhz, itertools.count(number)
         random = stream(sample.seed, "speckle", sample.index, number)
         self.scatterers = scatter(phantom, sample.recipe.domain, self.scanner, window, random)
         self.elements_mm = self.scanner.elements_mm(window.middle)
         self.step_mm, room = 2 * self.scanner.sample_mm, self.scanner.kernel_mm / 2
         self.z_mm = np.arange(window.top - room, window.bottom + room + self.step_mm, self.step_mm)
 
-    def record(self, motion_um: np.ndarray | None, lines_mm: np.ndarray | None = None) -> Record:
-        """Of all the channels, or of those that these lines take. Each has its own noise."""
+    def lit(self, scatterers: Scatterers) -> "Speckle":
+        """With other scatterers. Its records take their noise in turn with this one's."""
+        other = copy.copy(self)
+        other.scatterers = scatterers
+        return other
+
+    def record(
+        self, motion_um: np.ndarray | None, lines_mm: np.ndarray | None = None, power: float = 0
+    ) -> Record:
+        """Of all the channels, or of those that these lines take. Each has its own noise.
+
+        The scanner's SNR is that of echoes of this `power`, by default the record's own.
+        """
         x, scanner = self.elements_mm, self.scanner
         if lines_mm is not None:
             reach_mm = self.z_mm[-1] / scanner.f_number / 2
             x = x[(x >= lines_mm.min() - reach_mm) & (x <= lines_mm.max() + reach_mm)]
         channels, samples = scanner.record(x, self.window)
         clean = channel_rf(self.scatterers, scanner, channels, samples, motion_um, self.db_cm_mhz)
-        numbers = self.sample.seed, self.sample.index, self.noise
-        rf = with_noise(clean.T[None], scanner.snr_db, *numbers, purpose="thermal")[0].T
-        self.noise += 1
+        numbers = self.sample.seed, self.sample.index, next(self.noise)
+        own = float(np.vdot(clean.T, clean.T)) / clean.size
+        snr_db = scanner.snr_db + (10 * np.log10(own / power) if power else 0)
+        rf = with_noise(clean.T[None], float(snr_db), *numbers, purpose="thermal")[0].T
         iq = demodulate(rf, channels.sampling_mhz, channels.frequency_mhz, channels.start_us)
-        return Record(rf, iq, channels)
+        return Record(rf, iq, channels, own)
 
     def require_trackable(
         self, motion_um: np.ndarray, lines_mm: np.ndarray, from_rest: bool

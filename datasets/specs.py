@@ -22,6 +22,7 @@ class Spec(NamedTuple):
 _MOVIE = ("sample", "push", "time", "axial", "lateral")
 _MAP = ("sample", "axial", "map_lateral")
 _ECHO = ("sample", "depth", "beam")
+_LINES = ("sample", "frequency", "axial", "line")
 SPECS = {
     "displacement": Spec(_MOVIE, "µm", "Axial displacement, positive downwards", "float32"),
     "displacement_noisy": Spec(_MOVIE, "µm", "Axial displacement with white noise", "float32"),
@@ -57,6 +58,24 @@ SPECS = {
     ),
     "echo_rf": Spec(_ECHO, "1", "Beamformed RF of the liver at rest", "float32"),
     "reference_rf": Spec(_ECHO, "1", "Beamformed RF of the reference phantom", "float32"),
+    "b_mode": Spec(_MAP, "dB", "The envelope below its peak, after depth gain", "float32"),
+    "hmi": Spec(
+        ("sample", "frequency", "axial", "map_lateral"),
+        "1",
+        "Tracked peak-to-peak displacement, filtered, over the background's at that depth",
+        "float32",
+    ),
+    "peak_to_peak": Spec(_LINES, "µm", "True peak-to-peak displacement on each line", "float32"),
+    "peak_to_peak_tracked": Spec(_LINES, "µm", "The same, as tracked in speckle", "float32"),
+    "frequency": Spec(("frequency",), "Hz", "Frequency of the push's modulation"),
+    "line": Spec(("line",), "mm", "Lateral position of a push, and of the line that tracks it"),
+    "strain": Spec(_MAP, "%", "Axial strain as tracked, positive in compression", "float32"),
+    "true_strain": Spec(_MAP, "%", "True axial strain, positive in compression", "float32"),
+    "rf_before": Spec(_ECHO, "1", "Beamformed RF before the compression", "float32"),
+    "rf_after": Spec(_ECHO, "1", "Beamformed RF after it", "float32"),
+    "compression_percent": Spec(("sample",), "%", "How far the probe shortens the tissue"),
+    "window_mm": Spec(("sample", "side"), "mm", "Depth and width; 0 if unknown", "float32"),
+    "side": Spec(("side",), "1", "0 axial, 1 lateral", "int64"),
     "fat_percent": Spec(("sample",), "%", "Fat fraction"),
     "focus": Spec(("focus",), "mm", "Depth of a push's focus"),
     "voltage": Spec(("focus",), "V", "Drive voltage of a push"),
@@ -82,6 +101,16 @@ SPECS |= {
     )
     for name, field in (Phantom.model_fields | Vary.model_fields).items()
     if name in (*numbers(Phantom), *Vary.model_fields) and name not in SPECS
+}
+IMPORTED_IMAGES = {
+    name: SPECS[name]._replace(units="1", description=description)
+    for name, description in {
+        "b_mode": "B-mode as it was given; all zero if there was none",
+        "hmi": "Harmonic motion images as they were given; all zero if there were none",
+        "frequency": "Index of the image",
+        "axial": "Index of the row",
+        "map_lateral": "Index of the column",
+    }.items()
 }
 
 

@@ -6,7 +6,6 @@ one, both are given, and the usual one is named so. A score that is undefined is
 
 import numpy as np
 from scipy import ndimage
-from skimage.metrics import structural_similarity
 
 from shearsim.base import InputError
 
@@ -61,6 +60,23 @@ def mask_scores(
     return {name: float(value) if truth.any() else np.nan for name, value in scores.items()}
 
 
+def outline_scores(
+    estimate: np.ndarray, truth: np.ndarray, pixel_mm: tuple[float, float] | None = None
+) -> dict[str, float]:
+    """Of a mask, as the papers on breast lesions name them. The distance is the usual mean."""
+    usual = mask_scores(estimate, truth, pixel_mm or (1, 1))
+    estimate, truth = np.asarray(estimate, bool), np.asarray(truth, bool)
+    with np.errstate(invalid="ignore"):
+        shares = float(_mean(estimate[truth])), float(_mean(~estimate[~truth]))
+    return {
+        "dice": usual["f1"],
+        "area_overlap": usual["iou"],
+        "sensitivity": shares[0],
+        "specificity": shares[1],
+        "surface_distance_mm": usual["assd_usual_mm"] if pixel_mm else np.nan,
+    }
+
+
 def _same_shape(*images: np.ndarray) -> None:
     shapes = [np.shape(image) for image in images]
     if len(set(shapes)) > 1 or len(shapes[0]) != 2:
@@ -87,6 +103,8 @@ def _global_ssim(a: np.ndarray, b: np.ndarray) -> float:
 
 def _usual_ssim(a: np.ndarray, b: np.ndarray) -> float:
     """The mean over windows of 7 × 7 pixels."""
+    from skimage.metrics import structural_similarity  # It comes with the training libraries.
+
     return structural_similarity(a, b, data_range=SSIM_RANGE_KPA) if min(a.shape) >= 7 else np.nan
 
 

@@ -56,6 +56,8 @@ _FURTHER_KEYS = {"attenuation_db_cm_mhz", "frequency_mhz", "angle_deg", "seed", 
 
 
 def is_calibrated(phantom: Phantom, experiment: Experiment) -> bool:
+    if experiment.steady_hz:
+        return False
     push, tracking, window = experiment.push, experiment.tracking, experiment.window
     domain, outer = experiment.domain, experiment.domain.outer
     parts = phantom, domain, experiment.material, push, tracking

@@ -10,6 +10,7 @@ filter that varies with time then turns the splines into pulses. The frames shar
 geometry, in which the path is linear in the displacement.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -59,7 +60,8 @@ def channel_rf(
     if padding := -frames % WIDTH:
         motion = np.pad(motion, [(0, 0), (0, 0), (0, padding)], "edge")
     motion = np.ascontiguousarray(motion, np.float32)
-    pulses, sines = _pulses(scanner, channels, samples, db_cm_mhz), np.linspace(0, 1, _ANGLES + 1)
+    pulses = _pulses(scanner, channels.start_us, channels.sound_m_s, samples, db_cm_mhz)
+    sines = np.linspace(0, 1, _ANGLES + 1)
     per_mm = 2 * channels.samples_per_mm
     rf = np.empty((len(channels.x_mm), samples, motion.shape[2]), np.float32)
     _synthesise(
@@ -74,15 +76,18 @@ def channel_rf(
     return rf[..., :frames].T
 
 
-def _pulses(scanner: Scanner, channels: Channels, samples: int, db_cm_mhz: float) -> np.ndarray:
+@functools.lru_cache(maxsize=1)
+def _pulses(
+    scanner: Scanner, start_us: float, sound_m_s: float, samples: int, db_cm_mhz: float
+) -> np.ndarray:
     """(sample, tap): what each nearby point of the fine grid adds to a sample."""
-    step_us, sigma = 0.5 / channels.sampling_mhz, scanner.sigma_mhz
+    step_us, sigma = 0.5 / scanner.sampling_mhz, scanner.sigma_mhz
     half = math.ceil(4.5 / (2 * np.pi * sigma * step_us))
-    mhz = (np.arange(256) + 0.5) / 256 * channels.sampling_mhz / 2
+    mhz = (np.arange(256) + 0.5) / 256 * scanner.sampling_mhz / 2
     spectrum = np.exp(-(((mhz - scanner.frequency_mhz) / sigma) ** 2) / 2)
     spectrum /= spectrum.sum() * np.sinc(mhz * step_us) ** 4
-    arrival_us = channels.start_us + step_us * (np.arange(2 * (samples + half)) - half)
-    path_cm = arrival_us.clip(0) * channels.sound_m_s / 1e4
+    arrival_us = start_us + step_us * (np.arange(2 * (samples + half)) - half)
+    path_cm = arrival_us.clip(0) * sound_m_s / 1e4
     arriving = spectrum * 10 ** (-db_cm_mhz * np.outer(path_cm, mhz) / 20)
     taps = np.arange(2 * half + 1)
     shapes = arriving @ np.cos(2 * np.pi * np.outer(mhz, taps - half) * step_us)

@@ -172,6 +172,11 @@ class Experiment(Model):
         return self
 
     @property
+    def steady_hz(self) -> tuple[float, ...]:
+        """The frequencies of a steady state, or zero alone if it is static. Empty for a push."""
+        return ()
+
+    @property
     def shape(self) -> tuple[int, int, int, int]:
         """(push, time, axial, lateral)."""
         tracking = self.tracking

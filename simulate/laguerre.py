@@ -29,9 +29,9 @@ def delay_series(delays_ms: np.ndarray, s: float, terms: int) -> np.ndarray:
     return np.diff(_convolve(zero, one, zero, zero, delays_ms, s, terms), prepend=0).T
 
 
-def tapered(weights: np.ndarray, terms: int) -> np.ndarray:
+def tapered(weights: np.ndarray, terms: int, taper: float = TAPER) -> np.ndarray:
     """The weights of a series that ends after `terms`."""
-    left = (terms - np.arange(terms) - 0.5) / (TAPER * terms)
+    left = (terms - np.arange(terms) - 0.5) / (taper * terms)
     return weights[:, :terms] * np.sin(np.pi / 2 * np.minimum(left, 1)) ** 2
 
 

@@ -6,10 +6,18 @@ from shearsim.base import InputError
 from shearsim.meshes.phantom import Phantom
 from shearsim.simulate.calibration import is_calibrated
 from shearsim.simulate.experiment import Experiment
-from shearsim.simulate.resolution import PUSHES, REFINEMENT, Resolution, derive, reach_mm
+from shearsim.simulate.resolution import (
+    PUSHES,
+    REFINEMENT,
+    Resolution,
+    derive,
+    least_viscosity,
+    reach_mm,
+)
 
 MAX_UNKNOWNS = 2_000_000
 MAX_TERMS = 20_000
+LEAST_PA_S = 0.25
 MAX_SERIES_VALUES = 500_000_000
 
 
@@ -48,11 +56,16 @@ def least_resolutions(phantom: Phantom, experiment: Experiment) -> list[Resoluti
 
 def check_solvable(phantom: Phantom, experiment: Experiment) -> None:
     travel_mm, nearest_mm = 2 * reach_mm(phantom, experiment), experiment.nearest_mm
-    if travel_mm < (nearest_mm - 3 * experiment.push.widths_mm[0]) / 5:
+    if not experiment.steady_hz and travel_mm < (nearest_mm - 3 * experiment.push.widths_mm[0]) / 5:
         raise InputError(
             f"with background_kpa {phantom.background_kpa:g}, a shear wave travels {travel_mm:.2g} "
             f"mm within the record, but the nearest probe is {nearest_mm:g} mm from the push; "
             "check the modulus's unit, or raise tracking.frames"
+        )
+    if any(experiment.steady_hz) and least_viscosity(phantom, experiment) < LEAST_PA_S * (1 - 1e-9):
+        raise InputError(
+            "with so little viscosity, a lesion echoes for too long to solve for; give "
+            f"inclusion_pa_s, background_pa_s and any other region's pa_s {LEAST_PA_S} or more"
         )
     if fault := excess(experiment, least_resolutions(phantom, experiment)[-1]):
         raise InputError(

@@ -37,7 +37,7 @@ def push_load(
     step_mm *= math.sqrt(min(softest_kpa / system.background_kpa, 1))
     # Far away, the points' forces blur together. Probes among them need a finer rule.
     if experiment.nearest_mm < _FOOTPRINT * push.widths_mm[0]:
-        step_mm *= looseness(experiment) / 2
+        step_mm *= looseness(experiment) / (1 if experiment.steady_hz else 2)
     steps = step_mm, step_mm * resolution.sizes.stretch
     loads = np.zeros((len(push.foci_mm), system.nodes))
     for (load, deeper_mm), offset_mm in itertools.product(

@@ -46,9 +46,7 @@ def operators(system: System, s: float, dtype: type) -> Operators:
         shifted[:, axis::2, axis::2] += mass
     for cell, matrix in zip(cells, s * dashpots, strict=True):
         shifted[cell] += matrix
-    # A penalty far beyond rounding holds the nodes of fixed walls.
-    cell, unknown = np.nonzero(system.fixed()[system.cell_nodes].reshape(len(mass), -1))
-    shifted[cell, unknown, unknown] *= 1e20
+    system.hold(shifted, system.fixed())
     places = (WIDTH * system.cell_nodes).astype(np.uint32)
     edge, row, column = np.nonzero(dashpots[:, ::2, ::2])
     drag = np.column_stack([dashpots[edge, 2 * row + axis, 2 * column + axis] for axis in (0, 1)])

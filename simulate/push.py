@@ -109,6 +109,10 @@ class Push(Model):
     def positions_mm(self) -> np.ndarray:
         return self.x_mm + self.spacing_mm * np.arange(self.count)
 
+    def groups(self, size: int) -> list[np.ndarray]:
+        """The positions, so many at a time."""
+        return np.split(self.positions_mm, range(size, self.count, size))
+
     @property
     def delays_ms(self) -> np.ndarray:
         """When each of `foci_mm` begins."""

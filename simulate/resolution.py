@@ -14,6 +14,7 @@ from shearsim.meshes.domain import Box
 from shearsim.meshes.phantom import Phantom
 from shearsim.meshes.shapes import Shape
 from shearsim.meshes.sizes import Sizes, Zone
+from shearsim.meshes.tissue import Tissue
 from shearsim.simulate.experiment import Experiment
 
 # Pushes that are solved together. Their x and z fill one register of `lanes`.
@@ -23,6 +24,7 @@ REFINEMENT = 1.35
 # The phase across one cell, for each degree, at which the mesh stops carrying a wave.
 _RADIANS_PER_DEGREE = 1.72
 _GROWTH = 0.4
+_DAMPED_PA_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Resolution:
 
 def derive(phantom: Phantom, experiment: Experiment, refinement: float = 1.0) -> Resolution:
     """The settings for the experiment's accuracy, made `refinement` times finer."""
+    if experiment.steady_hz:
+        return _steady(phantom, experiment, refinement)
     accuracy, record_ms = experiment.solver.accuracy, experiment.tracking.record_ms
     speed = experiment.material.shear_speed_m_s(phantom.background_kpa)
     omega, k, share = _spectrum(phantom, experiment, speed)
@@ -52,7 +56,7 @@ def derive(phantom: Phantom, experiment: Experiment, refinement: float = 1.0) ->
         return float(np.interp(-2 * np.log(error), -np.log(squared_error + 1e-30), omega))
 
     # Cells spoil a wave in proportion to (k/cutoff)^(degree − ½), and at worst all of it.
-    degree = 5 + (accuracy < 3e-3) + (accuracy < 3e-4)
+    degree = _degree(accuracy)
     growing = abs(k) ** (2 * degree - 1)
     spoilt = np.cumsum(share * growing) / growing + beyond - share
     # An echo crosses the probes a second time, from further away, and the inclusion that sends it
@@ -78,6 +82,62 @@ def derive(phantom: Phantom, experiment: Experiment, refinement: float = 1.0) ->
         math.ceil(refinement * (0.8 * s * record_ms + 8)),
         accuracy * max(0.8 / refinement**3, 0.3),
         np.float32 if single else np.float64,
+    )
+
+
+def _degree(accuracy: float) -> int:
+    return 5 + (accuracy < 3e-3) + (accuracy < 3e-4)
+
+
+def least_viscosity(phantom: Phantom, experiment: Experiment) -> float:
+    """In Pa·s, of any region at the highest frequency. Infinite if nothing can send an echo."""
+    omega = np.array(np.pi * max(experiment.steady_hz) / 500)
+    losses = [float(tissue.viscous_kpa(1j * omega).imag / omega) for tissue in phantom.present]
+    return min(losses) if len(losses) > 1 else math.inf
+
+
+def _steady(phantom: Phantom, experiment: Experiment, refinement: float) -> Resolution:
+    """A first guess for a steady state, which is always checked."""
+    accuracy, material, push = experiment.solver.accuracy, experiment.material, experiment.push
+    omega, loose = np.pi * np.array(experiment.steady_hz) / 500, looseness(experiment)
+    degree, window = _degree(accuracy), experiment.window
+    widest_mm, stretch = _longest_mm(experiment) * loose, 1.0
+    if omega.any():
+        widest_mm, stretch = 4 * min(push.widths_mm) * loose**0.5, 1 + 0.7 * loose
+        window = window.hull(push.box.grown(2 * push.widths_mm[0], 0))
+    if any(tissue.variation for tissue in phantom.present):
+        widest_mm = min(widest_mm, phantom.variation_mm)
+
+    def wavenumbers(tissue: Tissue) -> np.ndarray:
+        modulus = material.shear_modulus_kpa(tissue.kpa) + tissue.viscous_kpa(1j * omega)
+        return omega * np.sqrt(material.density / modulus)
+
+    def size_in(tissue: Tissue) -> float:
+        return 1 / max(1 / widest_mm, np.abs(wavenumbers(tissue)).max() / (1.1 * degree * loose))
+
+    size_mm = size_in(phantom.tissues[0])
+    zones = [Zone(window, size_mm, _GROWTH * loose), *_part_zones(phantom, window, size_mm)]
+    for shape, tissue in (phantom, phantom.tissues[1]), *((i, i) for i in phantom.inclusions):
+        if shape.diameter_mm:
+            zones += _inclusion_zones(shape, experiment, size_in(tissue), stretch)
+    s, terms, dtype = 0.0, 1, np.float32 if omega.any() and accuracy > 3e-4 else np.float64
+    if omega.any():
+        # This puts the lowest and the highest frequency equally far from the series' singularities.
+        s = math.sqrt(omega.min() * omega.max())
+        # Waves echo between regions for longer as the viscosity falls.
+        ringing = math.sqrt(max(_DAMPED_PA_S / least_viscosity(phantom, experiment), 1))
+        terms = math.ceil(refinement * ringing * 10.5 / loose / math.atan(omega.min() / s))
+        # A wave that hardly fades is carried as far as it can return from within the series.
+        k = wavenumbers(phantom.tissues[0])
+        reaches = terms * s / (omega**2 + s**2) * omega / np.abs(k)
+        for number, reach in zip(k, reaches, strict=True):
+            if -number.imag * reach < 0.5:
+                zones.append(
+                    Zone(window, 1.5 * degree * loose / stretch / abs(number), _GROWTH, reach)
+                )
+    sizes = Sizes(tuple(zones), stretch, 0.04 * loose**3).finer(refinement)
+    return Resolution(
+        sizes, degree, s, terms, accuracy / 2 / min(refinement, REFINEMENT) ** 2, dtype
     )
 
 

@@ -10,6 +10,7 @@ from shearsim.base import Count, InputError, Model, Number, Positive
 from shearsim.imaging.channels import Channels
 from shearsim.imaging.iq import echo_us
 from shearsim.meshes.domain import Box
+from shearsim.simulate.experiment import pixel_centres
 
 SAMPLES_PER_PERIOD = 4
 MAX_ECHO_VALUES = 500_000_000
@@ -79,6 +80,10 @@ class Scanner(Model):
     def elements_mm(self, centre_mm: float) -> np.ndarray:
         offsets = self.pitch_mm * (np.arange(self.elements) - (self.elements - 1) / 2)
         return np.round(centre_mm + offsets, 10)
+
+    def rows_mm(self, top_mm: float, bottom_mm: float) -> np.ndarray:
+        """The depths of beamformed RF."""
+        return pixel_centres(top_mm, self.sample_mm, int((bottom_mm - top_mm) / self.sample_mm))
 
     def record(self, x_mm: np.ndarray, window: Box) -> tuple[Channels, int]:
         """The channels at `x_mm`, and how many samples they need to image a window."""

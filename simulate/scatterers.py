@@ -20,6 +20,9 @@ class Scatterers(NamedTuple):
     z_mm: np.ndarray
     amplitude: np.ndarray
 
+    def among(self, chosen: np.ndarray) -> "Scatterers":
+        return Scatterers(*(values[chosen] for values in self))
+
 
 def scatter(
     phantom: Phantom, domain: Domain, scanner: Scanner, window: Box, random: np.random.Generator

@@ -10,7 +10,7 @@ from shearsim.base import AccuracyError
 from shearsim.meshes.phantom import Phantom
 from shearsim.simulate.calibration import is_calibrated
 from shearsim.simulate.experiment import Experiment
-from shearsim.simulate.frames import Discretisation, norm
+from shearsim.simulate.frames import Discretisation, Meshed
 from shearsim.simulate.limits import check_solvable, excess
 from shearsim.simulate.resolution import REFINEMENT, derive
 
@@ -25,16 +25,23 @@ def motion(phantom: Phantom, experiment: Experiment) -> np.ndarray:
 
 
 def converge(phantom: Phantom, experiment: Experiment) -> tuple[np.ndarray, Discretisation]:
-    """The motion, and the discretisation that gave it.
+    """The motion, and the discretisation that gave it."""
+    return refined(Discretisation, phantom, experiment)
 
-    Where the sizing rule is calibrated, that is one solve. Elsewhere the mesh and the series are
-    refined until two solves agree within the accuracy, and the finer one is returned.
+
+def refined[T: Meshed](
+    kind: type[T], phantom: Phantom, experiment: Experiment
+) -> tuple[np.ndarray, T]:
+    """What a solve of this kind tracks, and that solve.
+
+    Where the sizing rule is calibrated, there is only one. Elsewhere the mesh and the series are
+    refined until two agree within the accuracy.
     """
     phantom.check_inside(experiment.domain)
     calibrated, accuracy = is_calibrated(phantom, experiment), experiment.solver.accuracy
     if not calibrated:
         check_solvable(phantom, experiment)
-    coarser, change, refinement = None, np.inf, 1.0
+    coarser, kept, change, refinement = None, None, np.inf, 1.0
     # The matrices are too small to gain from threads, and the sums then never change their order.
     with _one_at_a_time, _thread_pools().limit(limits=1):
         while True:
@@ -44,11 +51,12 @@ def converge(phantom: Phantom, experiment: Experiment) -> tuple[np.ndarray, Disc
                     f"the last two solves differ by {change:.2%}, more than solver.accuracy "
                     f"({accuracy:.3%}). For a finer one {fault}"
                 )
-            discretisation = Discretisation(phantom, experiment, resolution)
-            movie = discretisation.tracked()
+            solved = kind(phantom, experiment, resolution)
+            movie = solved.tracked()
             if coarser is not None:
-                change = max(norm(movie[:n] - coarser[:n]) / norm(movie[:n]) for n in (1, 2))
+                change = kind.change(coarser, movie)
             if calibrated or change <= accuracy:
-                return movie, discretisation
+                return kept or (movie, solved)
             coarser, refinement = movie, refinement * REFINEMENT
-            del discretisation
+            kept = (movie, solved) if kind.SPOT_CHECKED else None
+            del solved

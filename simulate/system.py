@@ -85,6 +85,11 @@ class System:
             fixed[self.cell_nodes[cells[:, None], on_edge[edges]], components] = True
         return fixed
 
+    def hold(self, matrices: np.ndarray, held: np.ndarray) -> None:
+        """Keep these (node, 2) unknowns at zero, by a penalty that is far beyond rounding."""
+        cell, unknown = np.nonzero(held[self.cell_nodes].reshape(len(matrices), -1))
+        matrices[cell, unknown, unknown] *= 1e20
+
     def _variation(self, phantom: Phantom) -> np.ndarray:
         """(cell, point). It fades out in the margin, whose cells are too large to hold it."""
         if not any(tissue.variation for tissue in self.tissues):

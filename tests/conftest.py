@@ -4,7 +4,7 @@ import pytest
 from hypothesis import settings
 
 import shearsim
-from tests.helpers import COUNT, SMALL, SMALL_SCANNER, TINY
+from tests.helpers import COUNT, SMALL, SMALL_HARMONIC, SMALL_SCANNER, TINY
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -96,4 +96,33 @@ def trained(tmp_path_factory, undisturbed, tiny):
 
     path = tmp_path_factory.mktemp("runs") / "run"
     fit(undisturbed, path, tiny, device="cpu", progress=False)
+    return path
+
+
+@pytest.fixture(scope="session")
+def harmonic(tmp_path_factory):
+    """Six lesions at three frequencies, as small images."""
+    path = tmp_path_factory.mktemp("stores") / "harmonic.zarr"
+    shearsim.generate(shearsim.load_recipe("harmonic", **SMALL_HARMONIC), path, count=6)
+    return path
+
+
+@pytest.fixture(scope="session")
+def scanned(tmp_path_factory):
+    """Two faint lesions under the whole `harmonic` recipe: a stiffer and a softer one."""
+    folder = tmp_path_factory.mktemp("stores")
+    (folder / "lesions.csv").write_text(
+        "x_mm,z_mm,diameter_mm,inclusion_kpa,background_kpa,case,inclusion_echo_db,split\n"
+        "18,19,8,70,15,0,0,test\n20,21,8,6,25,2,0,test"
+    )
+    shearsim.generate("harmonic", folder / "scanned.zarr", phantoms=folder / "lesions.csv")
+    return folder / "scanned.zarr"
+
+
+@pytest.fixture(scope="session")
+def pressed(tmp_path_factory):
+    """Three lesions of the `strain` recipe that B-mode does not show."""
+    path = tmp_path_factory.mktemp("stores") / "strain.zarr"
+    changes = {"phantom": {"inclusion_echo_db": 0}, "split": {"samples": [0, 0, 1]}}
+    shearsim.generate(shearsim.load_recipe("strain", **changes), path, count=3)
     return path

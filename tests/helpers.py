@@ -31,6 +31,17 @@ accuracy = 0.02
 """
 # A scanner whose echoes are quick to make.
 SMALL_SCANNER = {"frequency_mhz": 3.5, "elements": 48, "pitch_mm": 0.44, "scatterers_per_cell": 5}
+SMALL_HARMONIC = {
+    "harmonic": {"frequencies_hz": [200, 400, 600]},
+    "phantom": {"diameter_mm": [4, 5]},
+    "push": {"count": 12, "spacing_mm": 1.0, "x_mm": 13.5},
+    "tracking": {"lateral_step_mm": 1.0, "offset_mm": -0.5, "top_mm": 14}
+    | {"axial_pixels": 32, "axial_step_mm": 0.375},
+    "labels": {"lateral_step_mm": 0.375},
+    "split": {"by": "index", "samples": [1, 1, 1]},
+    "solver": {"accuracy": 0.03},
+    "scanner": SMALL_SCANNER,
+}
 # Networks that take a second to train on those samples.
 TINY = """
 samples_per_epoch = 8
