@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 import scipy.io
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, ImageSequence
 
 from shearsim.base import InputError
 from shearsim.simulate.experiment import MAX_TRACKED_VALUES
@@ -100,10 +100,14 @@ def before_cells(arrays: dict[str, Array]) -> dict[str, Array]:
 
 
 def picture(path: Path) -> Image.Image:
-    """The way up that a viewer shows it."""
+    return next(pages(path))
+
+
+def pages(path: Path) -> Iterator[Image.Image]:
+    """Each the way up that a viewer shows it."""
     try:
         with Image.open(path, formats=["PNG", "TIFF", "BMP", "JPEG", "GIF"]) as file:
-            return ImageOps.exif_transpose(file)
+            yield from map(ImageOps.exif_transpose, ImageSequence.Iterator(file))
     except (OSError, Image.DecompressionBombError) as error:
         raise InputError(f"it cannot be read: {error}") from None
 

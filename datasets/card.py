@@ -85,7 +85,10 @@ def _nature(recipe: Recipe) -> tuple[str, str]:
 def _card(store: Store, statistics: dict[str, dict[str, float]]) -> str:
     recipe, source = store.recipe, store.attrs["phantoms"]["source"]
     title, nature = _nature(recipe)
-    if store.imported:
+    if store.images_alone:
+        title, held_out = "Imported images of lesions", "No two splits share a `group`."
+        nature = "The images are a user's own, resized. The recipe gives only their size."
+    elif store.imported:
         title, held_out = "Imported shear waves", "No two splits share a `group`."
         nature = (
             f"The movies are a user's own, resampled to the recipe's grid; {store.labelled.sum()} "
@@ -102,7 +105,8 @@ def _card(store: Store, statistics: dict[str, dict[str, float]]) -> str:
         [f"`{name}`", " × ".join(map(str, (store.count, *shape))), *store.spec(name).attrs.values()]
         for name, shape in store.fields.items()
     ]
-    known = {name: store.columns[name][store.labelled] for name in recipe.parameters}
+    known = {name: store.columns[name] for name in recipe.parameters}
+    known = {name: values[np.isfinite(values)] for name, values in known.items()}
     ranges = [[f"`{n}`", values.min(), values.max()] for n, values in known.items() if len(values)]
     training = [[f"`{name}`", *values.values()] for name, values in statistics.items()]
     versions = ", ".join(f"{name} {number}" for name, number in store.attrs["versions"].items())

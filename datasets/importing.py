@@ -2,7 +2,9 @@
 
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from shearsim.base import InputError, StoreError, named
 from shearsim.datasets import labels
 from shearsim.datasets.acquisition import Acquisition
 from shearsim.datasets.card import finish
+from shearsim.datasets.kinds import Arrays
 from shearsim.datasets.metadata import metadata_files, write_metadata
 from shearsim.datasets.plan import new_attributes
 from shearsim.datasets.progress import progress_bar
@@ -45,9 +48,7 @@ def import_movies(
 
     Nothing appears unless every scan can be used.
     """
-    target, scans = Folder(os.fspath(location)).path, read_scans(source)
-    if occupied(target):
-        raise StoreError(f"{location} is not empty. It is untouched; import into a new folder")
+    scans, target = read_scans(source), vacant(location)
     with staged(target) as folder, progress_bar(len(scans), progress, "scans") as advance:
         # A sample's bytes are tied to the store's id, which is known only after the last one.
         spool = _Spool(folder.parent, like, own_grid)
@@ -108,20 +109,38 @@ class _Spool:
         # Its only parameters and labels are those that the scans have.
         usual = {"phantom": Recipe().phantom, "vary": Vary(lost_ms=self.recipe.vary.lost_ms)}
         recipe = self.recipe.replace(**usual, **_AS_RECORDED)
-        attrs = new_attributes(recipe, 0, columns, IMPORTED)
-        attrs["shearsim_id"] = digest([attrs["shearsim_id"], [row[2:] for row in self.rows]])
-        store = Store(folder, attrs, recipe, columns)
-        write_metadata(folder, metadata_files(store))
-        for shard in store.shards:
-            write_shard(store, shard, {index: self._take(index) for index in store.samples(shard)})
-        finish(folder)
+        write_imported(folder, recipe, columns, [row[2:] for row in self.rows], self._take)
 
-    def _take(self, index: int) -> Encoded:
-        with np.load(path := self.folder / f"{index}.npz") as file:
-            fields: dict[str, np.ndarray] = dict(file)
-        path.unlink()
+    def _take(self, index: int) -> Arrays:
+        fields = unspooled(self.folder, index)
         movies = fields.pop("movies")
-        return Encoded.of(fields | dict.fromkeys(Movies.of(self.recipe)[:2], movies))
+        return fields | dict.fromkeys(Movies.of(self.recipe)[:2], movies)
+
+
+def unspooled(folder: Path, index: int) -> Arrays:
+    with np.load(path := folder / f"{index}.npz") as file:
+        fields: Arrays = dict(file)
+    path.unlink()
+    return fields
+
+
+def write_imported(
+    folder: Folder, recipe: Recipe, columns: Arrays, codes: list[Any], take: Callable[[int], Arrays]
+) -> None:
+    """`codes` stand for the samples' contents, and `take` gives each one's arrays."""
+    attrs = new_attributes(recipe, 0, columns, IMPORTED)
+    attrs["shearsim_id"] = digest([attrs["shearsim_id"], codes])
+    store = Store(folder, attrs, recipe, columns)
+    write_metadata(folder, metadata_files(store))
+    for shard in store.shards:
+        write_shard(store, shard, {i: Encoded.of(take(i)) for i in store.samples(shard)})
+    finish(folder)
+
+
+def vacant(location: Location) -> Path:
+    if occupied(target := Folder(os.fspath(location)).path):
+        raise StoreError(f"{location} is not empty. It is untouched; import into a new folder")
+    return target
 
 
 def _simulating(recipe: Recipe, columns: dict[str, np.ndarray]) -> Recipe:

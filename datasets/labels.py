@@ -36,7 +36,7 @@ class Labels(Model):
             mask = np.zeros(shape)
             if self.mask:
                 with named(f"mask {self.mask}: "):
-                    mask = _on_grid(_mask(self.mask), recording, recipe)
+                    mask = _on_grid(read_mask(self.mask), recording, recipe)
                     if recording.turned and self.mask.suffix.lower() not in SUFFIXES:
                         raise InputError(_WHICH_WAY)
                     if mask.any() and not (self.inclusion_kpa or self.modulus):
@@ -73,7 +73,7 @@ def parameters(images: dict[str, np.ndarray], recipe: Recipe) -> list[float]:
     return [*centre, 2 * np.sqrt(area / np.pi), *levels]
 
 
-def _mask(path: Path) -> np.ndarray:
+def read_mask(path: Path) -> np.ndarray:
     """True where the image is bright."""
     values = image_in(path, "mask") if path.suffix.lower() in SUFFIXES else _picture(path)
     if not np.isfinite(values).all() or values.min() < 0:

@@ -1,10 +1,12 @@
 """How far a store has come."""
 
+import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from typing import Any
 
 from rich.console import Console
 from rich.progress import (
@@ -15,6 +17,7 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
+from shearsim.base import StoreError
 from shearsim.datasets.codecs import INDEX_BYTES, SHARD_SAMPLES, chunk_spans
 from shearsim.datasets.launchers import usable_cores
 from shearsim.datasets.shards import LOST, Record, read_record, read_shard
@@ -135,3 +138,18 @@ def progress_bar(total: int, shown: bool, what: str = "samples") -> Iterator[Cal
 
     with bar if shown and live else nullcontext():
         yield advance
+
+
+def open_complete(
+    stores: Location | Sequence[Location | Store], options: dict[str, Any] | None = None
+) -> list[Store]:
+    locations = [stores] if isinstance(stores, str | os.PathLike) else stores
+    return [one if isinstance(one, Store) else _complete(one, options) for one in locations]
+
+
+def _complete(location: Location, options: dict[str, Any] | None) -> Store:
+    store = Store.open(location, options)
+    found = survey(store, lambda shard: shard_status(store, shard, quick=True), progress=False)
+    if not found.complete:
+        raise StoreError(f"{location} is incomplete; run generate again to finish it.\n{found}")
+    return store

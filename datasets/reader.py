@@ -53,6 +53,8 @@ def open_store(
     columns = {name: values[samples] for name, values in opened.columns.items()}
     axes = opened.coordinates | {"sample": samples}
     data = xr.Dataset(labelled(columns), labelled(axes), copy.deepcopy(opened.attrs))
+    for name in axes:
+        data[name].attrs = opened.spec(name).attrs
     for name in opened.fields:
         array, spec = _Field(opened, name, samples, (level, noise_draw)), opened.spec(name)
         field = xr.Variable(spec.dims, indexing.LazilyIndexedArray(array), spec.attrs)

@@ -15,7 +15,7 @@ from shearsim.datasets.splits import SPLITS, Split, deal, split_code
 from shearsim.datasets.spreadsheets import Sheet
 
 _FILES, _NUMBERS = ("mask", "modulus"), ("inclusion_kpa", "background_kpa")
-_GROUPS = "group", "patient", "phantom"
+GROUPS = "group", "patient", "phantom"
 _MEANT = re.compile(r"(?i)^(train|val|test)\w*$|\.(png|tiff?|bmp|jpe?g|np[yz]|mat|h5)$")
 
 
@@ -38,11 +38,9 @@ def read_scans(source: Path) -> list[Scan]:
         if not (scans := [Scan([path]) for path in files_in(source, MOVIE_SUFFIXES)]):
             raise InputError(f"{source} has no file that ends in {', '.join(MOVIE_SUFFIXES)}")
         return scans
-    optional = *_FILES, *_NUMBERS, *_GROUPS, "split"
+    optional = *_FILES, *_NUMBERS, *GROUPS, "split"
     sheet = Sheet(source, required=("movie",), optional=optional, numeric=_NUMBERS)
-    groups = [name for name in _GROUPS if name in sheet.names]
-    if len(groups) > 1:
-        raise InputError(f"{source.name} has {' and '.join(groups)}; only one can be the group")
+    groups = [name] if (name := group_column(sheet)) else []
     # A column that was passed over might be the patient's, a label or the split.
     sheet.refuse_unknown(
         lambda name, cells: not groups or "kpa" in name or any(map(_MEANT.search, cells))
@@ -51,22 +49,35 @@ def read_scans(source: Path) -> list[Scan]:
 
 
 def _scan(sheet: Sheet, index: int, groups: list[str], folder: Path) -> Scan:
-    def path(text: str) -> Path:
-        return folder / text.strip().replace("\\", "/")
-
     with sheet.row(index) as cells:
         for name in "movie", *groups:
             if not cells[name]:
                 raise InputError(f"{name}: the cell is empty")
-        files = {name: path(cells[name]) for name in _FILES if cells.get(name)}
+        files = {name: _path(cells[name], folder) for name in _FILES if cells.get(name)}
         numbers = {name: sheet.number(name, cells[name]) for name in _NUMBERS if cells.get(name)}
         return Scan(
-            list(map(path, re.split(r"\s\+\s", cells["movie"]))),
+            paths_in(cells["movie"], folder),
             Labels(**files, **numbers),
             group_name(cells[groups[0]]) if groups else "",
             split_code(cells["split"]) if cells.get("split") else None,
             sheet.where(index),
         )
+
+
+def group_column(sheet: Sheet) -> str | None:
+    groups = [name for name in GROUPS if name in sheet.names]
+    if len(groups) > 1:
+        raise InputError(f"{sheet.path.name} has {' and '.join(groups)}; only one can be the group")
+    return next(iter(groups), None)
+
+
+def paths_in(cell: str, folder: Path) -> list[Path]:
+    """Several are joined by " + "."""
+    return [_path(text, folder) for text in re.split(r"\s\+\s", cell)]
+
+
+def _path(text: str, folder: Path) -> Path:
+    return folder / text.strip().replace("\\", "/")
 
 
 def group_name(text: str) -> str:
@@ -97,5 +108,5 @@ def splits_by_group(scans: list[Scan], groups: list[int], movies: list[int]) -> 
     owners: dict[int, int] = {}
     for scan, group, movie in zip(scans, groups, movies, strict=True):
         if owners.setdefault(movie, group) != group:
-            raise InputError(f"{scan.files[0]} repeats another group's movie{scan.where}")
+            raise InputError(f"{scan.files[0]} repeats another group's data{scan.where}")
     return np.array([chosen[group] for group in groups], np.uint8)

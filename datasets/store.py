@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import json
 import os
 from dataclasses import dataclass, field
@@ -20,7 +21,7 @@ from shearsim.datasets.recipe import Recipe
 from shearsim.datasets.sampling import Columns, row_at
 from shearsim.datasets.scenes import Sample, Scene
 from shearsim.datasets.shear_waves import Movies
-from shearsim.datasets.specs import Spec, spec_of
+from shearsim.datasets.specs import IMPORTED_IMAGES, SPECS, Spec, spec_of
 
 FORMAT_VERSION = 1
 IMPORTED = "imported"
@@ -141,13 +142,21 @@ class Store:
         return self.attrs["phantoms"]["source"] == IMPORTED
 
     @property
+    def images_alone(self) -> bool:
+        """Whether it holds a user's images of lesions, whose axes only count the pixels."""
+        return self.imported and bool(self.recipe.harmonic)
+
+    @property
     def labelled(self) -> np.ndarray:
         """(sample,). Only an imported sample can lack its labels."""
-        return np.isfinite(self.columns["background_kpa"])
+        return np.isfinite(self.columns["background_kpa"]) | self.images_alone
 
     @functools.cached_property
     def fields(self) -> dict[str, tuple[int, ...]]:
-        return kind_of(self.recipe).field_shapes(self.recipe)
+        shapes = kind_of(self.recipe).field_shapes(self.recipe)
+        if self.images_alone:
+            return {name: shapes[name] for name in ("b_mode", "hmi", "mask")} | {"window_mm": (2,)}
+        return shapes
 
     @property
     def movies(self) -> Movies:
@@ -155,10 +164,14 @@ class Store:
 
     @property
     def coordinates(self) -> dict[str, np.ndarray]:
+        if self.images_alone:
+            sizes = (zip(SPECS[n].dims[1:], shape, strict=True) for n, shape in self.fields.items())
+            return {dim: np.arange(size) for dim, size in itertools.chain(*sizes)}
         return kind_of(self.recipe).coordinates(self.recipe)
 
     def spec(self, name: str) -> Spec:
-        return spec_of(name, self.recipe.noise.model)
+        own = IMPORTED_IMAGES if self.images_alone else {}
+        return own.get(name) or spec_of(name, self.recipe.noise.model)
 
     def require(self, kind: str, user: str) -> None:
         """Refuse a store of another kind."""

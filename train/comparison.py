@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -13,12 +13,14 @@ from scipy import stats
 from threadpoolctl import threadpool_limits
 
 from shearsim.datasets.card import markdown_table
+from shearsim.datasets.progress import open_complete
 from shearsim.datasets.store import Location
 from shearsim.files import csv_text
 from shearsim.train.classical import CLASSICAL
-from shearsim.train.data import open_complete
-from shearsim.train.evaluation import Evaluation, phantoms_of, require_grid, score
+from shearsim.train.evaluation import Evaluation, phantoms_of, require_grid, score, shows_lesions
 from shearsim.train.methods import Method, MethodLike
+from shearsim.train.outline_scores import Outlines, score_outlines
+from shearsim.train.outliners import Outliner
 from shearsim.train.published import CAVEAT
 from shearsim.train.run import SHIPPED, Run
 from shearsim.train.scores import HEADLINES, SCORES, label
@@ -26,7 +28,7 @@ from shearsim.train.settings import level_text
 from shearsim.train.speeds import Speeds, score_speeds
 
 LEVELS = "clean", 11, 3
-_RESERVED = *os.listdir(SHIPPED), *map(label, CLASSICAL), "published"
+_RESERVED = *os.listdir(SHIPPED), *map(label, CLASSICAL), "published", "mrf"
 
 
 class Interval(NamedTuple):
@@ -142,12 +144,19 @@ def compare(
     split: str = "test",
     snr_db: Sequence[float | str] | None = None,
     progress: bool = True,
-) -> Comparison | Speeds:
+) -> Comparison | Speeds | Outlines:
     """Score runs, the classical methods, and the shipped model if it has the store's grid.
 
     The noise levels are by default clean, 11 and 3 dB, or clean and tracked. All run on one core
     of the CPU, so that their times can be compared. A store of echoes gives wave speeds' scores.
+    On lesions, the runs stand beside the MRF, and are tested against the first.
     """
+    if shows_lesions(store, snr_db or None):
+        outliners: dict[str, Outliner] = {}
+        for outliner, given in ((Outliner.open(r or "hminet"), r) for r in (*runs, "mrf")):
+            own = outliner.runs and not outliner.runs[0].shipped
+            outliners[_name(Path(str(given)), outliners) if own else outliner.name] = outliner
+        return score_outlines(outliners, store, split, False, progress)
     (whole,) = open_complete(store)
     if whole.recipe.echoes:
         return score_speeds(_opened(runs), whole, split, snr_db or None, progress)
@@ -176,7 +185,7 @@ def _opened(runs: Sequence[MethodLike]) -> dict[str, Method]:
     return opened
 
 
-def _name(folder: Path, taken: dict[str, Method]) -> str:
+def _name(folder: Path, taken: Collection[str]) -> str:
     """A run's folder, as plain words that no table or spreadsheet takes for its own syntax."""
     name = re.sub(r"[^\w .-]+", "_", folder.resolve().name).lstrip("-")
     while name in taken or name in _RESERVED:

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from shearsim.base import InputError, StoreError, named, suggestion
-from shearsim.datasets.progress import shard_status, survey
+from shearsim.datasets.progress import open_complete
 from shearsim.datasets.reader import read_field, read_noisy
 from shearsim.datasets.splits import SPLITS, split_code
 from shearsim.datasets.store import Folder, Location, Store
@@ -27,21 +27,6 @@ _BLOCK_BYTES = 128 << 20
 _UNITS = ("phantom", "region", "patch")
 
 type Unit = Literal["phantom", "region", "patch"]
-
-
-def open_complete(
-    stores: Location | Sequence[Location | Store], options: dict[str, Any] | None = None
-) -> list[Store]:
-    locations = [stores] if isinstance(stores, str | os.PathLike) else stores
-    return [one if isinstance(one, Store) else _open(one, options) for one in locations]
-
-
-def _open(location: Location, options: dict[str, Any] | None) -> Store:
-    store = Store.open(location, options)
-    found = survey(store, lambda shard: shard_status(store, shard, quick=True), progress=False)
-    if not found.complete:
-        raise StoreError(f"{location} is incomplete; run generate again to finish it.\n{found}")
-    return store
 
 
 class WaveDataset(Dataset[dict[str, Tensor]]):
@@ -99,16 +84,9 @@ class WaveDataset(Dataset[dict[str, Tensor]]):
             raise StoreError(
                 f"the {self.split} split of {names} is empty; it needs more labelled samples"
             )
-        for store in self.stores:
-            with named(f"{store.folder.url}: "):
-                grid = Grid.of(store.recipe)
-                self.grid: Grid = getattr(self, "grid", grid)
-                self.grid.require(grid, self.stores[0].folder.url)
-                self._room = grid.patch_room() if unit == "patch" else (0, 0)
         most = samples_per_epoch if self.training else None
         self._counts = [len(samples[:most]) for samples in self.samples]
-        # A region gives as many patches as would tile it.
-        self._tiles = [math.ceil(r / s) + 1 for r, s in zip(self._room, PATCH_CENTRE, strict=True)]
+        self._lay_out()
         self._parts, shape = self._division()
         fit = _BLOCK_BYTES // (4 * math.prod(shape))
         self._block = min(max(fit, 1), _BLOCK_SAMPLES) if self.training and self._parts > 1 else 1
@@ -116,6 +94,17 @@ class WaveDataset(Dataset[dict[str, Tensor]]):
         self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()
         self._process = os.getpid()
         self._kept: dict[str, tuple[Any, Any]] = {}
+
+    def _lay_out(self) -> None:
+        """Find the grid that all the stores must share."""
+        for store in self.stores:
+            with named(f"{store.folder.url}: "):
+                grid = Grid.of(store.recipe)
+                self.grid: Grid = getattr(self, "grid", grid)
+                self.grid.require(grid, self.stores[0].folder.url)
+                self._room = grid.patch_room() if self.unit == "patch" else (0, 0)
+        # A region gives as many patches as would tile it.
+        self._tiles = [math.ceil(r / s) + 1 for r, s in zip(self._room, PATCH_CENTRE, strict=True)]
 
     def _division(self) -> tuple[int, tuple[int, ...]]:
         """How many items a phantom gives, and the shape of what is read for them."""

@@ -6,8 +6,10 @@ from typing import Annotated, Literal
 
 import torch
 from pydantic import Field
+from torch import nn
 
 from shearsim.base import Count, InputError, Model
+from shearsim.datasets.launchers import usable_cores
 
 
 class Machine(Model):
@@ -32,6 +34,12 @@ class Machine(Model):
         if self.gpu:
             return torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.cpu._is_avx512_bf16_supported()
+
+
+def placed[T: nn.Module](model: T, device: str) -> T:
+    """Where it is to predict."""
+    use_cpu(usable_cores())
+    return model.to("cuda" if Machine(device=device).gpu else "cpu")
 
 
 def use_cpu(cores: int) -> None:

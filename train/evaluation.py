@@ -8,16 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shearsim.base import RunError, named
+from shearsim.base import InputError, RunError, named
 from shearsim.datasets import labels
-from shearsim.datasets.progress import progress_bar
+from shearsim.datasets.progress import open_complete, progress_bar
 from shearsim.datasets.ranges import PARAMETERS
 from shearsim.datasets.reader import read_field
 from shearsim.datasets.store import Location, Store
 from shearsim.imaging.metrics import map_scores, mask_scores
 from shearsim.train.bins import in_training_bins
-from shearsim.train.data import WaveDataset, open_complete
+from shearsim.train.data import WaveDataset
+from shearsim.train.lesion_sources import is_table
 from shearsim.train.methods import Method, MethodLike
+from shearsim.train.outline_scores import Outlines, score_outlines
+from shearsim.train.outliners import Outliner
 from shearsim.train.published import CAVEAT, published
 from shearsim.train.run import Run
 from shearsim.train.scores import SCORES, Scores, Table, label
@@ -147,16 +150,28 @@ def evaluate(
     snr_db: float | str | None = None,
     device: str = "auto",
     progress: bool = True,
-) -> Evaluation | Speeds:
+) -> Evaluation | Speeds | Outlines:
     """Score a run's best weights in float32, or "compact", "time-of-flight" or "lpvi".
 
     The noise is the store's own draw, at any level. A store of echoes gives wave speeds' scores.
+    A store or a table of lesions gives outlines' scores, and takes "hminet" or "mrf" too.
     """
+    if shows_lesions(store, snr_db):
+        outliner = Outliner.open(run or "hminet", device)
+        return score_outlines({outliner.name: outliner}, store, split, True, progress)
     method = Method.open(run, device)
     (opened,) = open_complete(store)
     if opened.recipe.echoes:
         return score_speeds({label(method.name): method}, opened, split, snr_db, progress)
     return score(method, phantoms_of(opened, split, snr_db), progress, _BESIDE)
+
+
+def shows_lesions(source: Location, snr_db: Any) -> bool:
+    """Whether it is a table or a store of B-mode, with harmonic motion or strain."""
+    lesions = is_table(source) or "b_mode" in Store.open(source).fields
+    if lesions and snr_db is not None:
+        raise InputError("snr_db: images of lesions have their own noise")
+    return lesions
 
 
 def phantoms_of(store: Store, split: str, snr_db: float | str | None) -> WaveDataset:

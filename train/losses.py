@@ -46,6 +46,13 @@ def overlap(estimate: Tensor, truth: Tensor) -> Tensor:
     return (shared + _EPSILON) / ((estimate + truth).sum(_IMAGE) - shared + _EPSILON)
 
 
+def dice_entropy(logit: Tensor, truth: Tensor) -> Tensor:
+    """One minus Dice, plus the cross-entropy. A pixel is added to both areas, for empty masks."""
+    entropy = F.binary_cross_entropy_with_logits(logit, truth, reduction="none").mean(_IMAGE)
+    found = logit.sigmoid()
+    return entropy + 1 - (2 * (found * truth).sum(_IMAGE) + 1) / ((found + truth).sum(_IMAGE) + 1)
+
+
 def compound_terms(
     output: Denoised, modulus: Tensor, mask: Tensor, alpha: float, weights: Loss
 ) -> dict[str, Tensor]:

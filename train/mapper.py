@@ -25,17 +25,12 @@ class Prediction(NamedTuple):
     """(...): whether the movies lie within what the model was made for."""
 
 
-class Mapper(nn.Module):
+class Trained(nn.Module):
     """Each stage's network is the attribute of that stage's name."""
 
-    def __init__(self, settings: Settings, grid: Grid) -> None:
+    def __init__(self, settings: Settings) -> None:
         super().__init__()
-        self.settings, self.grid = settings, grid
-
-    def estimate(self, movies: np.ndarray) -> Estimate:
-        """Of one phantom, with nothing withheld."""
-        with self._exactly():
-            return self._estimate(movies)
+        self.settings = settings
 
     @contextmanager
     def _exactly(self) -> Iterator[None]:
@@ -43,6 +38,28 @@ class Mapper(nn.Module):
         # By default a GPU's convolutions keep only ten bits.
         with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             yield
+
+    def _tensor(self, values: np.ndarray) -> torch.Tensor:
+        tensor = torch.from_numpy(np.require(values, np.float32, ["C", "W"]))
+        return tensor.to(next(self.parameters()).device)
+
+    @contextmanager
+    def _seeded(self) -> Iterator[None]:
+        """A stage's first weights depend on the seed alone."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self.settings.seed)
+            yield
+
+
+class Mapper(Trained):
+    def __init__(self, settings: Settings, grid: Grid) -> None:
+        super().__init__(settings)
+        self.grid = grid
+
+    def estimate(self, movies: np.ndarray) -> Estimate:
+        """Of one phantom, with nothing withheld."""
+        with self._exactly():
+            return self._estimate(movies)
 
     def _estimate(self, movies: np.ndarray) -> Estimate:
         raise NotImplementedError
@@ -68,14 +85,3 @@ class Mapper(nn.Module):
 
     def _regions(self, movies: np.ndarray) -> list[np.ndarray]:
         return [self.grid.on_columns(movie, push) for push, movie in enumerate(movies)]
-
-    def _tensor(self, values: np.ndarray) -> torch.Tensor:
-        tensor = torch.from_numpy(np.require(values, np.float32, ["C", "W"]))
-        return tensor.to(next(self.parameters()).device)
-
-    @contextmanager
-    def _seeded(self) -> Iterator[None]:
-        """A stage's first weights depend on the seed alone."""
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self.settings.seed)
-            yield

@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from shearsim.base import InputError, RunError, suggestion
-from shearsim.datasets.launchers import usable_cores
 from shearsim.datasets.recipe import Recipe
 from shearsim.train.classical import CLASSICAL, prepared
-from shearsim.train.devices import Machine, use_cpu
+from shearsim.train.devices import Machine, placed
 from shearsim.train.mapper import Mapper
 from shearsim.train.run import DESCRIPTION, SHIPPED, Run
 from shearsim.train.settings import Valid
@@ -35,15 +34,12 @@ class Method:
                 return cls(name)
             known = [*os.listdir(SHIPPED), *(name.replace("_", "-") for name in CLASSICAL)]
             if name not in known and not Path(method).exists():
-                hint = suggestion(name, known)
+                hint = "it needs a store of lesions" if name == "mrf" else suggestion(name, known)
                 raise RunError(f"{method} does not exist, and is no built-in method; {hint}")
         run = Run.open(method)
-        use_cpu(usable_cores())
-        return cls(
-            run.folder.name if run.shipped else run.settings.model,
-            run,
-            run.load().to("cuda" if machine.gpu else "cpu"),
-        )
+        run.grid  # noqa: B018  It refuses a model that takes no waves.
+        name = run.folder.name if run.shipped else run.settings.model
+        return cls(name, run, placed(run.load(), machine.device))
 
     @property
     def valid(self) -> Valid | None:

@@ -17,7 +17,7 @@ from shearsim.base import InputError, StoreError, named
 from shearsim.datasets.acquisition import Acquisition, load_acquisition
 from shearsim.datasets.arrays import MOVIE_SUFFIXES
 from shearsim.datasets.labels import UNKNOWN
-from shearsim.datasets.progress import progress_bar
+from shearsim.datasets.progress import open_complete, progress_bar
 from shearsim.datasets.reader import labelled
 from shearsim.datasets.recipe import Recipe, load_recipe
 from shearsim.datasets.recordings import Recording, from_files, from_store
@@ -27,7 +27,6 @@ from shearsim.datasets.store import Folder, Location
 from shearsim.files import occupied, staged
 from shearsim.train import far_pushes
 from shearsim.train.clear_parts import clear_part, thinned
-from shearsim.train.data import open_complete
 from shearsim.train.grid import Grid
 from shearsim.train.matching import require_known
 from shearsim.train.methods import Method, MethodLike

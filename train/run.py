@@ -20,8 +20,9 @@ from shearsim.base import InputError, RunError
 from shearsim.datasets.recipe import Recipe
 from shearsim.files import csv_text, write_atomically
 from shearsim.train.grid import Grid
-from shearsim.train.mapper import Mapper
+from shearsim.train.mapper import Trained
 from shearsim.train.models import CompactModel, new_model
+from shearsim.train.segmenter import Segmenter
 from shearsim.train.settings import Settings, Valid
 
 FORMAT_VERSION = 2
@@ -60,7 +61,8 @@ class Progress:
 class Run:
     folder: Path
     settings: Settings
-    grid: Grid
+    wave_grid: Grid | None
+    """A model that outlines lesions takes images of any size, and has none."""
     stores: list[dict[str, Any]]
     """What it is trained on: each store's id, count, noise and training bins.
 
@@ -79,12 +81,14 @@ class Run:
             fault = (
                 f"is not a run: it has no {DESCRIPTION}" if folder.exists() else "does not exist"
             )
+            if folds := sorted(folder.glob(f"fold-*/{DESCRIPTION}")):
+                fault = f"holds a run for each fold; name one, such as {folds[0].parent}"
             raise RunError(f"{folder} {fault}")
         try:
             found = json.loads((folder / DESCRIPTION).read_bytes())
             if (version := found["format_version"]) not in (1, FORMAT_VERSION):
                 raise RunError(f"{folder} has format version {version}; upgrade shearsim")
-            settings, grid = Settings(**found["settings"]), Grid(**found["grid"])
+            settings, grid = Settings(**found["settings"]), found["grid"] and Grid(**found["grid"])
             return cls(folder, settings, grid, found["stores"], found.get("parent"))
         except (ValueError, KeyError, TypeError) as error:
             raise RunError(f"{folder / DESCRIPTION} is damaged: {error}") from None
@@ -93,12 +97,26 @@ class Run:
         description = {
             "format_version": FORMAT_VERSION,
             "settings": self.settings.in_use(),
-            "grid": self.grid.model_dump(),
+            "grid": self.wave_grid and self.wave_grid.model_dump(),
             "stores": self.stores,
             "parent": self.parent,
             "versions": versions,
         }
         write_atomically(self.folder / DESCRIPTION, json.dumps(description, indent=1).encode())
+
+    @property
+    def grid(self) -> Grid:
+        if not self.wave_grid:
+            raise InputError(
+                "hminet outlines lesions, and takes no shear waves; use shearsim segment, or "
+                "evaluate it on a harmonic store"
+            )
+        return self.wave_grid
+
+    def new_model(self) -> Trained:
+        """Before any training."""
+        settings = self.settings.replace(valid=self.valid)
+        return new_model(settings, self.wave_grid) if self.wave_grid else Segmenter(settings)
 
     @property
     def shipped(self) -> bool:
@@ -167,8 +185,9 @@ class Run:
             raise RunError(f"{path} does not hold the network that {DESCRIPTION} names") from None
         return progress
 
-    def load(self) -> Mapper:
-        model, fed_by = new_model(self.settings.replace(valid=self.valid), self.grid), 0
+    def load(self) -> Any:
+        """A `Mapper`, or for hminet a `Segmenter`."""
+        model, fed_by = self.new_model(), 0
         for stage in self.settings.stages:
             network = model.get_submodule(stage)
             if self.load_weights(stage, network).fed_by != fed_by:
@@ -200,8 +219,8 @@ class Run:
         write_atomically(self.folder / "curves.csv", csv_text(rows).encode())
 
 
-def load_model(run: str | os.PathLike[str] | None = None) -> Mapper:
-    """A run's best weights, or the shipped model, on the CPU. Its `predict` gives maps."""
+def load_model(run: str | os.PathLike[str] | None = None) -> Any:
+    """A run's best weights, or a shipped model, on the CPU. Its `predict` gives maps or a mask."""
     return Run.open(run).load()
 
 

@@ -29,6 +29,7 @@ MODELS = {
     "neidhardt": ("neidhardt",),
     "dswe-net": ("dswe_net",),
     "st3dcnn": ("st3dcnn",),
+    "hminet": ("hminet",),
 }
 _TABLES = {name: (*stages, *["loss"] * ("denoiser" in stages)) for name, stages in MODELS.items()}
 # Sixteen times the paper's first stage, and four times its second.
@@ -168,6 +169,33 @@ class SpeedStage(Stage):
     """A small batch's own statistics would else limit the precision."""
 
 
+class LesionStage(CompactStage):
+    """HMINet. These keys differ from those of `[compact]`, or are its own."""
+
+    input: Literal["both", "b_mode", "hmi"] = "both"
+    """The images that it reads: both, b_mode or hmi."""
+    width: Annotated[Count, Field(le=64)] = 8
+    """Channels at the finest of the five stages. Each of the others has twice as many."""
+    batch: Batch = 8
+    """Lesions in a step, over all devices together."""
+    dropout: Annotated[Number, Field(ge=0, le=0.5)] = 0.1
+    """The share of the training items that lack B-mode, and likewise the harmonic images."""
+    folds: Annotated[int, Field(ge=3, le=100, strict=True)] | None = None
+    """Cross-validates: all the samples are dealt into so many folds, and each has its own run."""
+    fold: Count | None = None
+    """Trains only the run that holds this fold out, from 1 up."""
+
+    @model_validator(mode="after")
+    def _fold_exists(self) -> Self:
+        if self.fold and self.fold > (self.folds or 0):
+            raise ValueError(f"fold is {self.fold}, and there are {self.folds or 'no'} folds")
+        return self
+
+    @property
+    def modalities(self) -> tuple[str, ...]:
+        return ("b_mode", "hmi") if self.input == "both" else (self.input,)
+
+
 class Valid(Model):
     """`predict` gives no map outside these limits. By default they are the training stores'."""
 
@@ -201,9 +229,9 @@ class Loss(Model):
 class Settings(Model):
     """A model, its data and its schedule."""
 
-    model: Literal["compact", "paper", "paper-patch", "neidhardt", "dswe-net", "st3dcnn"] = (
-        "compact"
-    )
+    model: Literal[
+        "compact", "paper", "paper-patch", "neidhardt", "dswe-net", "st3dcnn", "hminet"
+    ] = "compact"
     """If it is not given, the model whose tables are."""
     seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)] = 0
     """Of the first weights, the order and the noise."""
@@ -220,6 +248,7 @@ class Settings(Model):
     neidhardt: BaselineStage = BaselineStage()
     dswe_net: BaselineStage = BaselineStage()
     st3dcnn: SpeedStage = SpeedStage()
+    hminet: LesionStage = LesionStage()
     valid: Valid = Valid()
 
     @model_validator(mode="before")

@@ -15,15 +15,17 @@ from typing import Any
 import torch
 
 from shearsim.base import InputError, RunError, named
+from shearsim.datasets.progress import open_complete
 from shearsim.datasets.store import Location, Store
-from shearsim.files import PARTIAL, locked
+from shearsim.files import PARTIAL, locked, occupied
 from shearsim.train import tasks
 from shearsim.train.bins import limits, training_bins
 from shearsim.train.clips import require_alike
-from shearsim.train.data import WaveDataset, open_complete
+from shearsim.train.data import WaveDataset
 from shearsim.train.devices import Machine
+from shearsim.train.folds import fold_folder, folded
 from shearsim.train.loop import fit_task
-from shearsim.train.models import CompactModel, SpeedModel, new_model
+from shearsim.train.models import CompactModel, SpeedModel
 from shearsim.train.run import DESCRIPTION, FAMILIARITY, Progress, Run, checksum
 from shearsim.train.settings import Settings, SettingsLike, load_settings
 from shearsim.train.stack import Stack
@@ -50,22 +52,43 @@ def fit(
 
     `settings` is a TOML file, and other keywords change it: `model="paper"`,
     `compact={"width": 16}`. `epochs` sets every stage's epochs. `start` is a run, or "compact"
-    for the shipped model, to fine-tune.
+    for the shipped model, to fine-tune. With `hminet={"folds": 5}`, each fold has a run in `run`.
     """
     parent = None if start is None else Run.open(start)
     defaults = _fine_tuning(parent.settings) if parent else {}
-    if not parent and any(Path(run).glob("*.checkpoint")) and Path(run, DESCRIPTION).exists():
-        defaults["model"] = Run.open(run).settings.model
+    for begun in Path(run), fold_folder(Path(run), 1):
+        if not parent and any(begun.glob("*.checkpoint")) and (begun / DESCRIPTION).exists():
+            defaults["model"] = Run.open(begun).settings.model
     settings = load_settings(settings, defaults, **changes)
     if epochs is not None:
         settings = settings.replace(**{stage: {"epochs": epochs} for stage in settings.stages})
     machine = Machine(device=device, processes=processes, precision=precision, workers=workers)
-    opened = open_complete(stores)
+    opened, lesions = open_complete(stores), settings.hminet
+    if not lesions.folds or lesions.fold:
+        _fit_run(opened, Path(run), settings, parent, machine, progress)
+        return
+    if occupied(Path(run)) and not any(Path(run).glob(f"{fold_folder(Path(), '*')}")):
+        raise RunError(f"{run} holds other files; train into a new folder")
+    for fold in range(1, lesions.folds + 1):
+        own = settings.replace(hminet={"fold": fold})
+        _fit_run(opened, fold_folder(Path(run), fold), own, parent, machine, progress)
+
+
+def _fit_run(
+    opened: list[Store],
+    folder: Path,
+    settings: Settings,
+    parent: Run | None,
+    machine: Machine,
+    progress: bool,
+) -> None:
+    if settings.hminet.fold and settings.hminet.folds:
+        opened = [folded(opened, settings.hminet.fold, settings.hminet.folds)]
     # What cannot be trained on is refused before a folder or a process is made.
     unit = tasks.first_unit(settings)
     items, _ = (tasks.dataset(opened, split, unit, settings) for split in ("train", "validation"))
     records = [_record(items, number) for number in range(len(opened))]
-    wanted = Run(Path(run), settings, items.grid, records)
+    wanted = Run(folder, settings, None if settings.model == "hminet" else items.grid, records)
     if parent:
         wanted = dataclasses.replace(wanted, parent=_inheritance(parent, wanted))
     batch = math.gcd(*(stage.batch for stage in settings.stages.values()))
@@ -80,7 +103,7 @@ def _fit_stages(run: Run, parent: Run | None, stores: list[Store], shown: bool, 
                 held.enter_context(_claimed(run))
         if shown:
             print(f"training {run.settings.model} on {team}", file=sys.stderr, flush=True)
-        model = new_model(run.settings, run.grid)
+        model = run.new_model()
         for stage in run.settings.stages if parent else ():
             parent.load_weights(stage, model.get_submodule(stage))  # type: ignore[union-attr]
         if isinstance(model, CompactModel):
@@ -95,7 +118,8 @@ def _fit_stages(run: Run, parent: Run | None, stores: list[Store], shown: bool, 
             fed_by = _best(run, "reconstruction", model.reconstruction.to(team.device))
             fit_task(tasks.DenoiserTask(model, stores, team, shown), run, team, shown, fed_by)
         else:
-            fit_task(tasks.RegionalTask(model, stores, team), run, team, shown)
+            kind = tasks.RegionalTask if run.wave_grid else tasks.LesionTask
+            fit_task(kind(model, stores, team), run, team, shown)
     if shown:
         print(f"{run.folder} is trained; shearsim evaluate scores it", file=sys.stderr)
 
@@ -131,10 +155,13 @@ def _inheritance(parent: Run, run: Run) -> dict[str, Any]:
     if parent.folder.resolve() == run.folder.resolve():
         raise InputError(f"{run.folder} is the run to start from; fine-tune into a new folder")
     with named("the store cannot fine-tune this run: "):
-        parent.grid.require(run.grid, str(parent.folder))
+        if parent.wave_grid and run.wave_grid:
+            parent.grid.require(run.grid, str(parent.folder))
         if parent.settings.model == run.settings.model == "st3dcnn":
             require_alike(parent.recipe, run.recipe, str(parent.folder))
-            if (was := parent.settings.st3dcnn.input) != run.settings.st3dcnn.input:
+        if (name := parent.settings.model) == run.settings.model in ("st3dcnn", "hminet"):
+            was, now = (getattr(one.settings, name).input for one in (parent, run))
+            if was != now:
                 raise InputError(f"it reads {was}")
     old, new = (
         (settings.model, *(f"width {stage.width}" for stage in settings.stages.values()))
@@ -160,7 +187,7 @@ def _record(items: WaveDataset, number: int) -> dict[str, Any]:
         "snr_db": items.levels(number),
         "bins": training_bins(store),
         "recipe": store.attrs["recipe"],
-        "valid": limits(store, samples),
+        "valid": {} if store.recipe.harmonic else limits(store, samples),
     }
 
 

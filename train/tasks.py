@@ -16,7 +16,8 @@ from shearsim.train import losses
 from shearsim.train.clips import Clips
 from shearsim.train.data import Unit, WaveDataset
 from shearsim.train.grid import REFERENCE_KPA
-from shearsim.train.mapper import Mapper
+from shearsim.train.lesions import Lesions
+from shearsim.train.mapper import Trained
 from shearsim.train.models import CompactModel
 from shearsim.train.pooled import PooledPhantoms
 from shearsim.train.settings import Settings, Stage, Valid
@@ -28,6 +29,7 @@ _LATER_EPOCH = 10**9
 _CONSTANTS_BYTES = 256 << 20
 # Early in a run, this makes DSWE-Net's two terms about equal.
 _OVERLAP_WEIGHT = 0.1
+_AUXILIARY_WEIGHT = 0.2
 
 type Batch = dict[str, Tensor]
 
@@ -62,10 +64,14 @@ def dataset(
     **more: Any,
 ) -> WaveDataset:
     options = settings.model_dump(include={"snr_db", "seed", "samples_per_epoch", "flips"})
+    if settings.model in ("st3dcnn", "hminet") and (
+        settings.snr_db is not None or settings.valid != Valid()
+    ):
+        raise InputError(f"{settings.model} takes neither snr_db nor [valid]")
     if settings.model == "st3dcnn":
-        if settings.snr_db is not None or settings.valid != Valid():
-            raise InputError("st3dcnn takes neither snr_db nor [valid]")
         kind, more = Clips, settings.st3dcnn.model_dump(include={"input", "frames"})
+    if settings.model == "hminet":
+        kind, more = Lesions, {"stage": settings.hminet}
     return kind(stores, split, unit, **options, **more)
 
 
@@ -77,7 +83,7 @@ def first_unit(settings: Settings) -> Unit:
 class _FirstTask:
     """A model's first stage, which learns from the movies themselves."""
 
-    def __init__(self, model: Mapper, stores: list[Store], team: Team, **more: Any) -> None:
+    def __init__(self, model: Trained, stores: list[Store], team: Team, **more: Any) -> None:
         self.name, self.stage = next(iter(model.settings.stages.items()))
         self.network, self.team = model.get_submodule(self.name), team
         self.train, self.valid = (
@@ -126,6 +132,19 @@ class SpeedTask(_FirstTask):
         speeds = np.concatenate([store.columns["speed_m_s"][samples] for store, samples in pairs])
         network: Any = self.network
         network.fit_constants(torch.from_numpy(speeds), self.train[0]["movie"].shape[1:])
+
+
+class LesionTask(_FirstTask):
+    """Dice and cross-entropy, of the mask and of each modality's own."""
+
+    def terms(self, batch: Batch) -> dict[str, Tensor]:
+        *modalities, present, mask = batch.values()
+        logit, *own = self.network(modalities, present, auxiliary=self.network.training)
+        terms = {"outline": losses.dice_entropy(logit, mask)}
+        for number, alone in enumerate(own):
+            there = modalities[number].flatten(1).any(1)
+            terms[str(number)] = _AUXILIARY_WEIGHT * there * losses.dice_entropy(alone, mask)
+        return terms
 
 
 class CompactTask(_FirstTask):

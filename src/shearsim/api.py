@@ -57,24 +57,37 @@ def import_scans(
     model: str | os.PathLike[str] | None = None,
     own_grid: bool = False,
     acquisition: str | os.PathLike[str] | None = None,
+    stretch: bool = False,
     progress: bool = True,
     **keys: Any,
-) -> Path:
+) -> Path | None:
     """Make a store from a CSV table of scans, a movie's file, or a folder of them.
 
     The movies are resampled to the grid of the run `model`, which is by default the shipped one.
     Keywords, or the TOML file `acquisition`, give what the files do not say. Returns the path of
     a recipe that simulates the same acquisition.
+
+    A table with a `b_mode` column lists lesions' images, to train hminet on. It has no such
+    recipe, and its one option is `stretch`, as in `shearsim segment`.
     """
     from shearsim.datasets.acquisition import load_acquisition
+    from shearsim.datasets.cases import lists_images
     from shearsim.datasets.importing import import_movies
+    from shearsim.datasets.importing_images import import_images
 
+    if lists_images(Path(source)):
+        if model or own_grid or acquisition or keys:
+            raise InputError(f"{source} lists lesions' images, whose one option is --stretch")
+        import_images(Path(source), store, stretch, progress)
+        return None
+    if stretch:
+        raise InputError("stretch: it is for a table of lesions' images, which has a b_mode column")
     # The shipped model's recipe is known without PyTorch.
     like = load_recipe("paper")
     if model is not None:
         from shearsim.train.run import Run
 
         if (like := Run.open(model).recipe).section:
-            raise InputError(f"model: {model} learned from echoes, and import makes shear waves")
+            raise InputError(f"model: {model} did not learn from shear waves")
     known = load_acquisition(acquisition, **keys)
     return import_movies(Path(source), store, like, known, own_grid, progress)

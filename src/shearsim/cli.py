@@ -33,7 +33,10 @@ Snr = Annotated[
 ]
 Method = Annotated[
     str,
-    Argument(metavar="RUN", help="A run's folder, or compact, realistic, time-of-flight or lpvi."),
+    Argument(
+        metavar="RUN",
+        help="A run's folder, or compact, realistic, time-of-flight, lpvi, hminet or mrf.",
+    ),
 ]
 Split = Annotated[str, Option(metavar="NAME", help="train, validation or test.")]
 Keys = Annotated[
@@ -43,6 +46,9 @@ Keys = Annotated[
 Acquisition = Annotated[Path | None, Option(metavar="FILE.toml", help="The same keys, in a file.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, not a table.")]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu or gpu.")]
+Stretch = Annotated[
+    bool, Option("--stretch", help="Images of unlike proportions show the same window.")
+]
 _TRAINING_LIBRARIES = (
     "lightning",
     "onnx",
@@ -227,14 +233,20 @@ def train(
         str | None,
         Option(
             metavar="NAME",
-            help="compact (the default), paper, paper-patch, neidhardt, dswe-net or st3dcnn.",
+            help="compact (default), paper, paper-patch, neidhardt, dswe-net, st3dcnn or hminet.",
         ),
     ] = None,
     level: Annotated[
         str | None,
         Option(
-            "--input", metavar="ARRAY", help="For st3dcnn: rf, rf_loupas, das_loupas, filtered."
+            "--input",
+            metavar="ARRAY",
+            help="st3dcnn: rf, rf_loupas, das_loupas or filtered. hminet: both, b_mode or hmi.",
         ),
+    ] = None,
+    folds: Annotated[
+        int | None,
+        Option(metavar="N", help="For hminet: cross-validate in N folds."),
     ] = None,
     epochs: Annotated[
         int | None, Option(metavar="N", help="Of each stage; by default, the model's own.")
@@ -247,7 +259,7 @@ def train(
     ] = None,
     start: Annotated[
         str | None,
-        Option("--from", metavar="RUN", help="Fine-tune this run, compact or realistic."),
+        Option("--from", metavar="RUN", help="Fine-tune this run, compact, realistic or hminet."),
     ] = None,
     snr: Annotated[
         str | None,
@@ -272,7 +284,10 @@ def train(
     from shearsim.train import fit
 
     flags: dict[str, Any] = {"model": model and model.lower(), "snr_db": snr, "seed": seed}
-    flags["st3dcnn"] = level and {"input": level.lower().replace("-", "_")}
+    own = {"input": level and level.lower().replace("-", "_"), "folds": folds}
+    if own := {key: value for key, value in own.items() if value is not None}:
+        lesions = "folds" in own or own["input"] in ("both", "b_mode", "hmi")
+        flags["hminet" if lesions or flags["model"] == "hminet" else "st3dcnn"] = own
     fit(
         [store, *(mix or ())],
         run,
@@ -300,7 +315,7 @@ def evaluate(
     ] = None,
     device: Device = "auto",
 ) -> None:
-    """Score a run or a built-in method, beside time of flight.
+    """Score a run or a built-in method: maps beside time of flight, or lesions' outlines.
 
     Writes scores.csv, with each phantom's scores, and report.html.
     """
@@ -370,6 +385,52 @@ def predict(
     print(f"{prediction.summary(maps)}\nwrote {output} and {picture}")
 
 
+@app.command()
+def segment(
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="FOLDER", help="For masks, overlays and measures.")
+    ],
+    source: Annotated[
+        str | None, Argument(metavar="[INPUT]", help="A store, or a CSV table of lesions.")
+    ] = None,
+    b_mode: Annotated[Path | None, Option(metavar="FILE", help="B-mode, as displayed.")] = None,
+    hmi: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="Harmonic motion images; repeatable.")
+    ] = None,
+    strain: Annotated[Path | None, Option(metavar="FILE", help="Axial strain.")] = None,
+    mask: Annotated[Path | None, Option(metavar="FILE", help="A reference to score by.")] = None,
+    depth_mm: Annotated[float | None, Option(metavar="MM", help="Of the images' window.")] = None,
+    width_mm: Annotated[float | None, Option(metavar="MM", help="Of that window.")] = None,
+    model: Annotated[
+        str | None,
+        Option(
+            metavar="RUN", help="A run's folder, hminet or mrf; by default, hminet if it has hmi."
+        ),
+    ] = None,
+    without: Annotated[
+        str | None, Option(metavar="IMAGE", help="Leave out b_mode, hmi or strain.")
+    ] = None,
+    split: Annotated[str | None, Option(metavar="NAME", help="By default, all.")] = None,
+    stretch: Stretch = False,
+    saliency: Annotated[
+        bool, Option("--saliency", help="Show what hminet's error rests on; it needs a mask.")
+    ] = False,
+    device: Device = "auto",
+) -> None:
+    """Outline lesions in B-mode with harmonic motion or strain, and measure them.
+
+    Images are PNG, TIFF, .npy or .mat, and show one window.
+    """
+    from shearsim import segmenting
+    from shearsim.datasets.cases import Files
+
+    sizes = {"depth_mm": depth_mm, "width_mm": width_mm}
+    files = Files(b_mode=b_mode, hmi=tuple(hmi or ()), strain=strain, mask=mask, **sizes)
+    options: dict[str, Any] = {"model": model, "split": split, "stretch": stretch, "device": device}
+    without = without and without.lower().replace("-", "_")
+    print(segmenting.segment(source, files, output, without=without, saliency=saliency, **options))
+
+
 @app.command("import")
 def import_(
     source: Annotated[
@@ -385,17 +446,22 @@ def import_(
     ] = False,
     keys: Keys = None,
     acquisition: Acquisition = None,
+    stretch: Stretch = False,
 ) -> None:
-    """Make a store from your own movies, and a recipe that simulates their acquisition."""
+    """Make a store from your own movies, and a recipe that simulates their acquisition.
+
+    A table with a b_mode column lists lesions' images, and makes a store for hminet.
+    """
     from shearsim import api
     from shearsim.datasets import card
     from shearsim.datasets import store as stores
 
     options: dict[str, Any] = {"model": model, "own_grid": own_grid, "acquisition": acquisition}
-    recipe = api.import_scans(source, store, **options, **_keys(keys))
+    recipe = api.import_scans(source, store, stretch=stretch, **options, **_keys(keys))
     made = stores.Store.open(store)
     print(f"{store} has {card.split_counts(made)}; {made.labelled.sum()} with labels.")
-    print(f"{recipe} simulates the same acquisition.")
+    if recipe:
+        print(f"{recipe} simulates the same acquisition.")
 
 
 @app.command()

@@ -40,10 +40,12 @@ def show(store: Location, output: Path, sample: int = 0) -> None:
     file = io.BytesIO()
     if recipe.section:
         from shearsim.echo_pictures import echoes_figure, liver_figure
+        from shearsim.lesion_pictures import lesion_figure
 
         if suffix == ".gif":
             raise InputError("output: only a store of shear waves is filmed; use .png")
-        figure = (liver_figure if recipe.liver else echoes_figure)(data.load(), recipe)
+        own = liver_figure if recipe.liver else echoes_figure
+        figure = lesion_figure(data.load()) if "b_mode" in data else own(data.load(), recipe)
         figure.savefig(file, format=suffix[1:], dpi=100)
     elif suffix == ".gif":
         first, *rest = _film(_Drawing(data, recipe))

@@ -8,28 +8,36 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from shearsim.files import write_atomically
+from shearsim.lesion_pictures import outline_figures
 from shearsim.pages import page, png
 from shearsim.train.comparison import Comparison
 from shearsim.train.evaluation import Case, Evaluation
 from shearsim.train.grid import REFERENCE_KPA
+from shearsim.train.outline_scores import Outlines
 from shearsim.train.scores import label
 from shearsim.train.settings import level_text
 from shearsim.train.speeds import Speeds
 
+type Scored = Evaluation | Speeds | Outlines
 
-def write_results(evaluation: Evaluation | Speeds, folder: Path | None = None) -> Path:
+
+def write_results(evaluation: Scored, folder: Path | None = None) -> Path:
     """Write scores.csv and report.html, whose path is returned. By default they go in the run."""
     folder = folder or _usual_folder(evaluation)
     folder.mkdir(parents=True, exist_ok=True)
-    scores = evaluation if isinstance(evaluation, Speeds) else evaluation.scores
+    scores = evaluation.scores if isinstance(evaluation, Evaluation) else evaluation
     write_atomically(folder / "scores.csv", scores.csv().encode())
     write_atomically(folder / "report.html", _page(evaluation).encode())
     return folder / "report.html"
 
 
-def _page(evaluation: Evaluation | Speeds) -> str:
-    if isinstance(evaluation, Speeds):
-        figures = {"Each clip's error against its true speed": png(speeds_figure(evaluation))}
+def _page(evaluation: Scored) -> str:
+    if not isinstance(evaluation, Evaluation):
+        figures = (
+            {"Each clip's error against its true speed": png(speeds_figure(evaluation))}
+            if isinstance(evaluation, Speeds)
+            else outline_figures(evaluation)
+        )
         parts = {"tables": [evaluation.table()], "notes": evaluation.notes(), "figures": figures}
         return page("summary.html", title=evaluation.title, **parts)
     cases = [
@@ -46,19 +54,24 @@ def _page(evaluation: Evaluation | Speeds) -> str:
     )
 
 
-def _usual_folder(evaluation: Evaluation | Speeds) -> Path:
-    store = evaluation.store
-    parts = [Path(store.folder.root).stem, store.attrs["shearsim_id"][:6], evaluation.split]
-    if isinstance(evaluation, Speeds):
-        method = evaluation.rows[0].method
+def _usual_folder(evaluation: Scored) -> Path:
+    levels = []
+    if isinstance(evaluation, Outlines):
+        store, (name, outliner, _) = evaluation.source.store, evaluation.trials[0]
+        run = next(iter(outliner.runs), None)
+        folder = run and (run.folder.parent if len(outliner.runs) > 1 else run.folder)
     else:
-        method, level = evaluation.method, evaluation.snr_db
-        parts.append(level if isinstance(level, str) else f"{level:g}dB")
-    own = run.folder / "evaluations" if (run := method.run) and not run.shipped else None
-    return (own or Path("evaluations", method.name)) / "-".join(parts)
+        method = evaluation.rows[0].method if isinstance(evaluation, Speeds) else evaluation.method
+        store, name, run = evaluation.store, method.name, method.run
+        folder = run and run.folder
+    if isinstance(evaluation, Evaluation):
+        levels = [level if isinstance(level := evaluation.snr_db, str) else f"{level:g}dB"]
+    parts = [Path(store.folder.root).stem, store.attrs["shearsim_id"][:6]] if store else ["table"]
+    own = folder / "evaluations" if folder and run and not run.shipped else None
+    return (own or Path("evaluations", name)) / "-".join([*parts, evaluation.split, *levels])
 
 
-def write_comparison(comparison: Comparison | Speeds, folder: Path) -> Path:
+def write_comparison(comparison: Comparison | Speeds | Outlines, folder: Path) -> Path:
     """Write comparison.csv and comparison.md, whose path is returned."""
     folder.mkdir(parents=True, exist_ok=True)
     write_atomically(folder / "comparison.csv", comparison.csv().encode())
