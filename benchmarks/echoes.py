@@ -50,18 +50,14 @@ def beside_pymust() -> list[list]:
     ]
 
 
-def samples() -> list[list]:
-    rows = []
-    for recipe in "tracked", "echoes", "liver":
-        _, one, (many, megabytes) = (generating(recipe, count) for count in (1, 1, 11))
-        rows.append([f"`{recipe}`", f"{(many - one[0]) / 10:.1f}", f"{megabytes:.0f}"])
-    return rows
+def sample_row(recipe: str) -> list[str]:
+    _, one, (many, megabytes) = (generating(recipe, count) for count in (1, 1, 11))
+    return [f"`{recipe}`", f"{(many - one[0]) / 10:.1f}", f"{megabytes:.0f}"]
 
 
 if __name__ == "__main__":
-    write_table(
-        "benchmarks.md", "echo recipes", ["recipe", "seconds each", "worker's MB"], samples()
-    )
+    rows = list(map(sample_row, ("tracked", "echoes", "liver")))
+    write_table("benchmarks.md", "echo recipes", ["recipe", "seconds each", "worker's MB"], rows)
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     with threadpool_limits(1):
         header = ["", "shearsim, s", "PyMUST, s", "times as fast"]

@@ -1,6 +1,7 @@
 """The numeric arrays in a user's file. Nothing in it is executed, and no other file is opened."""
 
 import functools
+import itertools
 import math
 import zipfile
 import zlib
@@ -87,11 +88,11 @@ def arrays_in(path: Path) -> dict[str, Array]:
 
 def image_in(path: Path, name: str) -> np.ndarray:
     """A file's one 2D array, or the one of this name."""
-    images = {n: a for n, a in arrays_in(path).items() if len(a.shape) == 2 and min(a.shape) > 1}
+    images = {n: a for n, a in arrays_in(path).items() if sum(s > 1 for s in a.shape) == 2}
     images = {n: a for n, a in images.items() if n.lower() == name} or before_cells(images)
     if len(images) != 1:
         raise InputError(f"it must hold one image (axial, lateral), or one that is called {name}")
-    return next(iter(images.values())).read()
+    return next(iter(images.values())).read().squeeze()
 
 
 def before_cells(arrays: dict[str, Array]) -> dict[str, Array]:
@@ -100,16 +101,19 @@ def before_cells(arrays: dict[str, Array]) -> dict[str, Array]:
 
 
 def picture(path: Path) -> Image.Image:
-    return next(pages(path))
+    first, *rest = itertools.islice(pages(path), 2)
+    if rest and path.suffix.lower() in (".tif", ".tiff") and rest[0].size == first.size:
+        raise InputError("it has several pages; give one")
+    return first
 
 
 def pages(path: Path) -> Iterator[Image.Image]:
     """Each the way up that a viewer shows it."""
-    try:
-        with Image.open(path, formats=["PNG", "TIFF", "BMP", "JPEG", "GIF"]) as file:
-            yield from map(ImageOps.exif_transpose, ImageSequence.Iterator(file))
-    except (OSError, Image.DecompressionBombError) as error:
-        raise InputError(f"it cannot be read: {error}") from None
+    with (
+        readable(SyntaxError, Image.DecompressionBombError),
+        Image.open(path, formats=["PNG", "TIFF", "BMP", "JPEG", "GIF"]) as file,
+    ):
+        yield from map(ImageOps.exif_transpose, ImageSequence.Iterator(file))
 
 
 @contextmanager

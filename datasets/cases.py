@@ -3,35 +3,57 @@
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
 from shearsim.base import InputError, Model, Positive, named
-from shearsim.datasets.image_files import is_scaled, read_frames
+from shearsim.datasets.arrays import MOVIE_SUFFIXES
+from shearsim.datasets.image_files import read_frames
 from shearsim.datasets.labels import read_mask
 from shearsim.datasets.reader import read_field
-from shearsim.datasets.scans import GROUPS, group_column, group_name, paths_in
+from shearsim.datasets.scans import GROUPS, MEANT, code_of, group_column, group_name, paths_in
 from shearsim.datasets.splits import split_code
 from shearsim.datasets.spreadsheets import Sheet
 from shearsim.datasets.store import Store
-from shearsim.imaging.pairs import MODALITIES, Pair, paired, require_alike, resized
+from shearsim.imaging.pairs import MODALITIES, Pair, evenly, paired, require_alike, resized
 
 _SIZES, _ORDERS = ("depth_mm", "width_mm"), ("visit", "frame")
-_FILE = re.compile(r"(?i)\.(png|tiff?|bmp|jpe?g|np[yz]|mat|h5)$")
+_HEADING = r"(?i)(^|[,;\t| \"])({})($|[,;\t| \"])"
+IMPORTED_SHAPE = 10, 144, 144
 
 
 class Case(NamedTuple):
     pair: Pair
-    reference: np.ndarray | None = None
+    reference: np.ndarray | None
     """The true mask, on the pair's grid."""
-    window_mm: tuple[float, float] | None = None
+    window_mm: tuple[float, float] | None
     """Its depth and its width."""
-    labels: dict[str, str | float] = {}  # noqa: RUF012
-    """Which it is: its sample or its row, and any group, visit or frame."""
-    proportional: bool = True
-    """Whether `hmi` is in proportion to the displacement, which a picture's grey need not be."""
+    labels: dict[str, Any]
+    """Which it is: its sample or its row, and any patient, visit or frame."""
+    patient: int | None = None
+    """A code of the patient's name, or a simulated sample's index."""
+    frame_in_file: int | None = None
+    no_ratio: str = ""
+    """Why `hmi` may not be in proportion to the displacement."""
+
+    @property
+    def group(self) -> int:
+        """As an imported store has it: the patient, or else a code of the images."""
+        if self.patient is not None:
+            return self.patient
+        return code_of(next(one for one in reversed(self.as_imported()) if one.any()))
+
+    def as_imported(self) -> tuple[np.ndarray, np.ndarray]:
+        """B-mode and HMI. Zeros stand for one that is missing, and strain for both."""
+        (count, *size), (b_mode, hmi, strain) = IMPORTED_SHAPE, self.pair
+        b_mode = strain if b_mode is None and hmi is None else b_mode
+        hmi = np.zeros(IMPORTED_SHAPE) if hmi is None else hmi[evenly(len(hmi), count)]
+        first, second = (
+            resized(one, tuple(size)) for one in (np.zeros(size) if b_mode is None else b_mode, hmi)
+        )
+        return first, second
 
     @property
     def pixel_mm(self) -> tuple[float, float] | None:
@@ -56,27 +78,27 @@ class Files(Model):
         }
         return {name: paths for name, paths in found.items() if any(paths)}
 
-    def cases(self, stretch: bool, labels: dict[str, str | float]) -> Iterator[Case]:
+    def cases(self, stretch: bool) -> Iterator[Case]:
         """One for each frame. An image with no frames serves them all."""
         if bool(self.depth_mm) != bool(self.width_mm):
             raise InputError("give both depth_mm and width_mm of the window, or neither")
         window_mm = (self.depth_mm, self.width_mm) if self.depth_mm and self.width_mm else None
         frames = {n: read_frames(n, paths) for n, paths in self.paths.items() if n != "mask"}
-        counts = {name: len(images) for name, images in frames.items()}
+        counts = {name: len(one.images) for name, one in frames.items()}
         if len(set(counts.values()) - {1}) > 1:
             raise InputError(f"the files have unlike numbers of frames: {counts}")
         if (count := max(counts.values(), default=1)) > 1 and self.mask:
             raise InputError("a sequence has a mask for each frame; list them in a table")
+        no_ratio = "a picture's grey levels have no true zero" * (
+            bool(self.hmi) and frames["hmi"].grey
+        )
         for number in range(count):
-            own = {"frame": number} if count > 1 else {}
+            images = {name: one.images[number % len(one.images)] for name, one in frames.items()}
             with named(after=f" (frame {number})" * (count > 1)):
-                pair = paired(stretch, **{n: one[number % len(one)] for n, one in frames.items()})
+                pair = paired(stretch, **images)
+            labels, frame = ({"frame": number}, number) if count > 1 else ({}, None)
             yield Case(
-                pair,
-                self._reference(pair, stretch),
-                window_mm,
-                labels | own,
-                not any(map(is_scaled, self.hmi)),
+                pair, self._reference(pair, stretch), window_mm, labels, None, frame, no_ratio
             )
 
     def _reference(self, pair: Pair, stretch: bool) -> np.ndarray | None:
@@ -90,34 +112,44 @@ class Files(Model):
 
 class Row(NamedTuple):
     files: Files
-    labels: dict[str, str | float]
+    labels: dict[str, Any]
+    patient: str = ""
+    """The same for every way to write the name."""
     split: int | None = None
     where: str = ""
 
     def cases(self, stretch: bool) -> Iterator[Case]:
+        patient = code_of(self.patient.encode()) if self.patient else None
         with named(after=self.where):
-            yield from self.files.cases(stretch, self.labels)
+            for case in self.files.cases(stretch):
+                if case.labels.keys() & self.labels.keys():
+                    raise InputError("it is one frame, and its files hold several")
+                yield case._replace(labels=self.labels | case.labels, patient=patient)
 
 
 def lists_images(path: Path) -> bool:
     """Whether it is a table of lesions' images, and not of movies."""
-    try:
-        names = Sheet(path, ("b_mode",), ("movie",), ()).names if path.is_file() else ["movie"]
-    except InputError:
+    if not path.is_file() or path.suffix.lower() in MOVIE_SUFFIXES:
         return False
-    return "movie" not in names
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        head = file.read(10_000).splitlines()
+    images, movies = (
+        any(re.search(_HEADING.format(name), line) for line in head)
+        for name in (r"b[\W_]?mode|hmi", "movie")
+    )
+    return images and not movies
 
 
 def read_rows(path: Path) -> list[Row]:
-    """A patient's visits, and the frames of a visit, must be listed in order."""
+    """A patient's visits, and the frames of a visit, are listed in order. They share a split."""
     if not path.is_file():
         raise InputError(f"{path} does not exist")
     numbers = *_SIZES, *_ORDERS
     sheet = Sheet(path, ("b_mode",), ("hmi", "strain", "mask", *numbers, *GROUPS, "split"), numbers)
-    group, rows, last = group_column(sheet), [], dict[str, list[float]]()
-    # A column that was passed over might be the patient's, a size or an image.
+    group, rows, last, splits = group_column(sheet), [], dict[str, list[float]](), dict[str, int]()
+    # A column that was passed over might be the patient's, a size, an image or the split.
     sheet.refuse_unknown(
-        lambda name, cells: not group or "mm" in name or any(map(_FILE.search, cells))
+        lambda name, cells: not group or "mm" in name or any(map(MEANT.search, cells))
     )
     if "visit" in sheet.names and not group:
         raise InputError(f"{path.name} has visits; add a column that names each one's patient")
@@ -127,13 +159,15 @@ def read_rows(path: Path) -> list[Row]:
                 raise InputError(f"{group}: the cell is empty")
             name = group_name(cells[group]) if group else ""
             order = {key: sheet.number(key, cells[key]) for key in _ORDERS if key in cells}
-            if order and not last.get(name, [-np.inf]) < (now := list(order.values())) < [np.inf]:
+            if order and not last.get(name, [-np.inf]) < list(order.values()) < [np.inf]:
                 raise InputError(f"its {' and '.join(order)} must follow the patient's last row's")
-            last[name] = now if order else []
-            labels = {"row": sheet.rows[index][0]} | ({"group": name} if group else {}) | order
+            last[name] = list(order.values())
+            labels = {"row": sheet.rows[index][0]} | ({group: cells[group]} if group else {})
             split = split_code(cells["split"]) if cells.get("split") else None
-            rows.append(Row(_files(sheet, cells), labels, split, sheet.where(index)))
-    return rows
+            if name and split is not None and splits.setdefault(name, split) != split:
+                raise InputError(f"split: {name} is given two")
+            rows.append(Row(_files(sheet, cells), labels | order, name, split, sheet.where(index)))
+    return [row._replace(split=splits.get(row.patient, row.split)) for row in rows]
 
 
 def _files(sheet: Sheet, cells: dict[str, str]) -> Files:
@@ -154,12 +188,14 @@ def stored_pair(store: Store, index: int) -> Pair:
 def stored_cases(store: Store, samples: Sequence[int]) -> Iterator[Case]:
     recipe = store.recipe
     for index in samples:
-        pair, proportional = stored_pair(store, index), not store.imported
+        pair, group, no_ratio = stored_pair(store, index), index, ""
         rows, columns = pair.shape
-        window_mm = rows * recipe.tracking.axial_step_mm, columns * recipe.labels.lateral_step_mm
+        size = rows * recipe.tracking.axial_step_mm, columns * recipe.labels.lateral_step_mm
         if store.imported:
-            window_mm = tuple(read_field(store, "window_mm", index).tolist())
+            size = tuple(read_field(store, "window_mm", index).tolist())
+            group = int(store.columns["group"][index])
+            no_ratio = "an imported store keeps no units; segment its table"
         mask = read_field(store, "mask", index) == 1
         yield Case(
-            pair, mask, window_mm if all(window_mm) else None, {"sample": index}, proportional
+            pair, mask, size if all(size) else None, {"sample": index}, group, None, no_ratio
         )

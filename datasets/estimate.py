@@ -64,7 +64,11 @@ def estimate(store: Store) -> Estimate:
         + values * 60 * (1 + _STORED_BYTES_PER_VALUE),
         store.count
         * values
-        * (_STORED_BYTES_PER_RF if recipe.section else _STORED_BYTES_PER_VALUE),
+        * (
+            _STORED_BYTES_PER_RF
+            if recipe.section and not recipe.harmonic
+            else _STORED_BYTES_PER_VALUE
+        ),
         len(store.shards) * (len(store.fields) + 1) + len(metadata_files(store)) + 1,
     )
 

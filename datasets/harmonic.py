@@ -57,14 +57,12 @@ def make(sample: Sample) -> dict[str, np.ndarray]:
     x, z, _ = lit = every.among(recipe.window.distance(*every[:2]) <= reach_mm)
     on_x, on_z = (a.ravel() for a in np.meshgrid(lines_mm, tracking.axial_mm, indexing="ij"))
     _, solved = refined(Vibration, phantom, experiment)
-    riding = solved.riding(np.append(x, on_x), np.append(z, on_z), reach_mm)
-    true, iq = [], []
-    for line_mm, amplitudes in zip(lines_mm, riding, strict=True):
-        beam = speckle.lit(lit.among(np.abs(x - line_mm) <= reach_mm))
-        moving, probed = np.split(amplitudes, [len(beam.scatterers.x_mm)])
-        true.append(
-            2 * np.abs(drive * probed[on_x[np.abs(on_x - line_mm) <= reach_mm] == line_mm, 1])
-        )
+    beams = np.abs(x - lines_mm[:, None]) <= reach_mm
+    wanted = np.hstack([beams, on_x == lines_mm[:, None]])
+    riding, true, iq = solved.riding(np.append(x, on_x), np.append(z, on_z), wanted), [], []
+    for line_mm, near, amplitudes in zip(lines_mm, beams, riding, strict=True):
+        beam, (moving, probed) = speckle.lit(lit.among(near)), np.split(amplitudes, [near.sum()])
+        true.append(2 * np.abs(drive * probed[:, 1]))
         motion = (moving.view(np.float32).reshape(-1, len(turns)) @ turns).reshape(-1, 2, frames)
         if (most := np.abs(motion[:, 1]).max()) > (limit := scanner.longest_step_um / 1.5):
             raise InputError(

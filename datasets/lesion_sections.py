@@ -102,6 +102,18 @@ class Harmonic(Section):
             ),
         }
         self._require(recipe, wanted)
+        for variant in recipe.phantom.variants:
+            for one in variant, *variant.inclusions:
+                for x_mm in one.x_mm or ():
+                    self.check_row(recipe, {"x_mm": x_mm, "diameter_mm": one.diameter_mm[1]})
+
+    def check_row(self, recipe: "Recipe", row: dict[str, float]) -> None:
+        room, radius = recipe.lesion_room, row["diameter_mm"] / 2
+        if radius and abs(row["x_mm"] - room.middle) + radius > (room.right - room.left) / 2 + 1e-6:
+            raise InputError(
+                f"x_mm: a lesion must lie within {room.left:g}..{room.right:g} mm, as the outer "
+                "lines are the background"
+            )
 
     def records(self, recipe: "Recipe") -> list[tuple[Box, int]]:
         """B-mode, and then about as much again as the narrow beams of all the lines take."""

@@ -16,7 +16,7 @@ from shearsim.datasets.spreadsheets import Sheet
 
 _FILES, _NUMBERS = ("mask", "modulus"), ("inclusion_kpa", "background_kpa")
 GROUPS = "group", "patient", "phantom"
-_MEANT = re.compile(r"(?i)^(train|val|test)\w*$|\.(png|tiff?|bmp|jpe?g|np[yz]|mat|h5)$")
+MEANT = re.compile(r"(?i)^(train|val|test)\w*$|\.(png|tiff?|bmp|jpe?g|np[yz]|mat|h5)$")
 
 
 class Scan(NamedTuple):
@@ -43,7 +43,7 @@ def read_scans(source: Path) -> list[Scan]:
     groups = [name] if (name := group_column(sheet)) else []
     # A column that was passed over might be the patient's, a label or the split.
     sheet.refuse_unknown(
-        lambda name, cells: not groups or "kpa" in name or any(map(_MEANT.search, cells))
+        lambda name, cells: not groups or "kpa" in name or any(map(MEANT.search, cells))
     )
     return [_scan(sheet, index, groups, source.parent) for index in range(len(sheet.rows))]
 

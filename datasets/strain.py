@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from shearsim.base import InputError
 from shearsim.datasets.lesion_images import across, b_mode_of, image_axes
 from shearsim.datasets.noise import rounded
 from shearsim.datasets.recipe import Recipe
@@ -38,15 +39,20 @@ def make(sample: Sample) -> dict[str, np.ndarray]:
     assert recipe.strain
     scanner, percent = recipe.scanner, sample.row["compression_percent"]
     _, solved = refined(Compression, phantom, experiment)
-    speckle = Speckle(sample, phantom, recipe.window)
+    # The frames reach above the window, to where its tissue is pressed and the slope's rows lie.
+    top_mm = recipe.window.top * (1 - percent / 50) - recipe.strain.slope_mm / 2
+    speckle = Speckle(sample, phantom, recipe.window._replace(top=max(top_mm, scanner.kernel_mm)))
     x, z, _ = speckle.scatterers
     moved = np.array([x, z]) + percent / 100 * solved.at(x, z).T
     pressed = speckle.lit(speckle.scatterers._replace(x_mm=moved[0], z_mm=moved[1]))
     records = speckle.record(None), pressed.record(None)
     before, after = (speckle.images(record, axes["beam"])[0] for record in records)
     shift_mm = compressed_by(before, after, speckle.z_mm, scanner.wavelength_mm, scanner.kernel_mm)
-    strain = 100 * axial_strain(shift_mm, speckle.step_mm, recipe.strain.slope_mm)
-    rows = pooling(speckle.z_mm, axes["axial"], recipe.tracking.axial_step_mm)
+    kept = np.isfinite(shift_mm).all(axis=1)
+    strain = 100 * axial_strain(shift_mm[kept], speckle.step_mm, recipe.strain.slope_mm)
+    if speckle.z_mm[kept][0] > recipe.window.top or speckle.z_mm[kept][-1] < recipe.window.bottom:
+        raise InputError("the window's tissue leaves the frame; raise tracking.top_mm")
+    rows = pooling(speckle.z_mm[kept], axes["axial"], recipe.tracking.axial_step_mm)
     fields = {
         "strain": across(rows @ strain, axes["beam"], axes["map_lateral"]),
         "true_strain": percent * solved.strain(axes["axial"], axes["map_lateral"]),
@@ -64,7 +70,14 @@ def check(sample: Sample, fields: dict[str, np.ndarray], axes: dict[str, np.ndar
     if fault := label_fault(sample.recipe, sample.scene.phantom, fields):
         return Finding(fault)
     gain = np.median(fields["strain"]) / np.median(fields["true_strain"])
-    return Finding(None if abs(gain - 1) < 0.25 else f"tracking recovers {gain:.2f} of its strain")
+    if not abs(gain - 1) < 0.25:
+        return Finding(f"tracking recovers {gain:.2f} of its strain")
+    # Clutter alone leaves about a fifth of a percent.
+    error, most = (
+        np.std(fields["strain"] - fields["true_strain"]),
+        0.3 + sample.row["compression_percent"] / 5,
+    )
+    return Finding(f"its tracked strain is off by {error:.2f} %" if error > most else None)
 
 
 def describe(recipe: Recipe) -> tuple[str, str]:

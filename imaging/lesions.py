@@ -33,7 +33,7 @@ def ratio_regions(mask: np.ndarray, pixel_mm: tuple[float, float]) -> tuple[np.n
 def displacement_ratio(hmi: np.ndarray, mask: np.ndarray, pixel_mm: tuple[float, float]) -> float:
     """The lesion's median over the background's, and then the median over the frequencies.
 
-    `hmi` is (frequency, axial, lateral), in proportion to the displacement. Under 1 is stiffer.
+    `hmi` is (frequency, axial, lateral), in proportion to the displacement.
     """
     regions = ratio_regions(mask, pixel_mm)
     if not all(region.any() for region in regions):

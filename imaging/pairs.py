@@ -11,8 +11,8 @@ from shearsim.base import InputError
 MODALITIES = ("b_mode", "hmi", "strain")
 MAX_PIXELS = 25_000_000
 LEAST_SIDE = 16
-# Wider gaps could hide a part of the lesion.
-MOST_MISSING = 0.05
+# Shares of the pixels, and of the shorter side.
+MOST_MISSING, _WIDEST_GAP = 0.05, 0.05
 # Grids whose proportions differ by less than this are taken to show one window.
 _SAME_WINDOW = 0.05
 _LEVELS = 1024
@@ -90,11 +90,21 @@ def checked(name: str, images: np.ndarray) -> np.ndarray:
                 f"{MOST_MISSING:.0%}; crop the images to where they have values"
             )
         if share:
-            nearest = ndimage.distance_transform_edt(missing, None, False, True)
-            image[:] = image[tuple(nearest)]
+            _fill(which, image, missing)
         if image.min() == image.max():
             raise InputError(f"{which}: it is constant, so it shows no lesion")
     return images
+
+
+def _fill(name: str, image: np.ndarray, missing: np.ndarray) -> None:
+    """A gap at the edge may be wide. One inside might be the very lesion."""
+    distance, nearest = ndimage.distance_transform_edt(missing, return_indices=True)
+    inner = missing & ndimage.binary_fill_holes(~missing)
+    if (width := 2 * distance[inner].max(initial=0)) > max(_WIDEST_GAP * min(image.shape), 4):
+        raise InputError(
+            f"{name}: a patch of NaN is about {width:.0f} pixels wide, and could hide the lesion"
+        )
+    image[:] = image[tuple(nearest)]
 
 
 def evenly(count: int, wanted: int) -> np.ndarray:

@@ -23,6 +23,7 @@ def compressed_by(
 
     It may be many wavelengths. The search starts from the best uniform strain, with the tissue
     under the probe's middle at rest. The second frame is then warped back until no phase is left.
+    Tissue that has left the frame has NaN.
     """
     before, after, z_mm = np.asarray(before), np.asarray(after), np.asarray(z_mm)
     if not (before.ndim == 2 and before.shape == after.shape and np.iscomplexobj([before, after])):
@@ -34,14 +35,11 @@ def compressed_by(
     step_mm, rows = z_mm[1] - z_mm[0], np.arange(len(z_mm))[:, None]
 
     def products(early: np.ndarray, late: np.ndarray, shift_mm: np.ndarray) -> np.ndarray:
-        place = (rows + shift_mm / step_mm).clip(0, len(rows) - 1.001)
-        above, share, lines = (
-            place.astype(int),
-            (place % 1).astype(np.float32),
-            range(late.shape[1]),
-        )
+        wanted, lines = rows + shift_mm / step_mm, range(late.shape[1])
+        place = wanted.clip(0, len(rows) - 1.001)
+        above, share = place.astype(int), (place % 1).astype(np.float32)
         moved = late[above, lines] * (1 - share) + late[above + 1, lines] * share
-        return early * (moved * carrier(2 * shift_mm, 1 / wavelength_mm)).conj()
+        return early * (moved * carrier(2 * shift_mm, 1 / wavelength_mm)).conj() * (place == wanted)
 
     def summed(values: np.ndarray, lines: int = _LINES) -> np.ndarray:
         return ndimage.uniform_filter(values, (2 * round(kernel_mm / step_mm / 2) + 1, lines))
@@ -65,17 +63,17 @@ def compressed_by(
         for spread in _SPREADS
     )
     after = max(narrowed, key=lambda late: likeness(late, strain))
-    shift, per_mm = (
-        np.broadcast_to(-strain * z_mm[:, None], before.shape),
-        4 * np.pi / wavelength_mm,
-    )
-    # The phase that is left is unwrapped down each line. One that slips is outvoted.
-    phase = np.unwrap(np.angle(summed(products(before, after, shift), 2 * _LINES + 1)), axis=0)
-    shift = shift + ndimage.median_filter(phase, (1, 2 * _LINES + 1), mode="mirror") / per_mm
+    per_mm, uniform = 4 * np.pi / wavelength_mm, -strain * z_mm[:, None]
+    # The phase that is left is unwrapped down each line, and across. One that slips is outvoted.
+    phase = np.unwrap(np.angle(summed(products(before, after, uniform), 2 * _LINES + 1)), axis=0)
+    middle = np.median(phase, axis=0)
+    phase += np.unwrap(middle) - middle
+    shift = uniform + ndimage.median_filter(phase, (1, 2 * _LINES + 1), mode="mirror") / per_mm
     for _ in range(_PASSES):
         shift = summed(shift)
         shift = shift + np.angle(summed(products(before, after, shift))) / per_mm
-    return shift
+    reached = z_mm[:, None] + shift
+    return np.where((z_mm[0] <= reached) & (reached <= z_mm[-1]), shift, np.nan)
 
 
 def axial_strain(shift_mm: np.ndarray, step_mm: float, slope_mm: float = 1.5) -> np.ndarray:

@@ -5,7 +5,7 @@ real factorisation give every frequency, for every line. Fading the sum out is a
 which also shuts out what the graded mesh would send back from afar.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -26,10 +26,11 @@ class Vibration(Discretisation):
     UNSETTLED = "The tissue rings for too long; raise its viscosity, or loosen solver.accuracy"
 
     def tracked(self) -> np.ndarray:
-        """Four lines stand for all: the first, and three that cross the regions."""
+        """Four lines stand for all: the first, and three that cross the lesions."""
         x_mm = self.experiment.push.positions_mm
         regions = self.phantom.region_at(x_mm, self.experiment.tracking.axial_mm[:, None])
-        crossing = x_mm[regions.any(axis=0)] if regions.any() else x_mm
+        lesions = np.array([False, True, *(part.lesion for part in self.phantom.parts)])[regions]
+        crossing = x_mm[lesions.any(axis=0)] if lesions.any() else x_mm
         chosen = np.quantile(crossing, [0, 0.5, 0.85], method="nearest")
         return self.on_axis(np.union1d(x_mm[:1], chosen))
 
@@ -44,15 +45,18 @@ class Vibration(Discretisation):
         points = len(lines_mm) * np.arange(len(z_mm))[:, None] + line
         return self._amplitudes(lines_mm, grid_probes(self.system, z_mm, lines_mm), points, line, 1)
 
-    def riding(self, x_mm: np.ndarray, z_mm: np.ndarray, reach_mm: float) -> Iterator[np.ndarray]:
-        """For each push in turn: (point, x or z, frequency) of the points within reach of it."""
+    def riding(
+        self, x_mm: np.ndarray, z_mm: np.ndarray, wanted: Iterable[np.ndarray]
+    ) -> Iterator[np.ndarray]:
+        """For each push in turn: (point, x or z, frequency) of the points that it indexes."""
+        chosen = iter(wanted)
         probes, spread = through_nodes(self.system, x_mm, z_mm)
         for group in self.experiment.push.groups(PUSHES):
             pick = np.ix_(range(len(probes.cells)), range(len(group)), [0, 1])
             fields = self._amplitudes(group, probes, *pick).transpose(2, 1, 3, 0)
-            for line, nodal in zip(group, np.ascontiguousarray(fields, np.complex64), strict=True):
+            for nodal in np.ascontiguousarray(fields, np.complex64):
                 parts = nodal.view(np.float32).reshape(len(nodal), -1)
-                near = spread[np.abs(x_mm - line) <= reach_mm] @ parts
+                near = spread[next(chosen)] @ parts
                 yield near.view(np.complex64).reshape(len(near), 2, -1)
 
     def _amplitudes(self, lines_mm: np.ndarray, probes: Probes, *pick: Any) -> np.ndarray:

@@ -33,7 +33,10 @@ accuracy = 0.02
 SMALL_SCANNER = {"frequency_mhz": 3.5, "elements": 48, "pitch_mm": 0.44, "scatterers_per_cell": 5}
 SMALL_HARMONIC = {
     "harmonic": {"frequencies_hz": [200, 400, 600]},
-    "phantom": {"diameter_mm": [4, 5]},
+    "phantom": {
+        "diameter_mm": [4, 5],
+        "cases": [{"inclusion_kpa": [80, 90]}, {"inclusion_kpa": 3}],
+    },
     "push": {"count": 12, "spacing_mm": 1.0, "x_mm": 13.5},
     "tracking": {"lateral_step_mm": 1.0, "offset_mm": -0.5, "top_mm": 14}
     | {"axial_pixels": 32, "axial_step_mm": 0.375},

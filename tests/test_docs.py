@@ -8,6 +8,7 @@ import pytest
 
 import shearsim
 from shearsim.datasets.acquisition import load_acquisition
+from shearsim.datasets.cases import read_rows
 from shearsim.datasets.cohort import read_cohort
 from shearsim.datasets.plan import Plan
 from shearsim.datasets.scans import read_scans
@@ -39,6 +40,8 @@ def test_examples_run(page, paper, tmp_path, monkeypatch):
             assert len(read_scans(Path("example"))) == text.count("\n") - 1
         elif language == "csv" and page.name == "liver.md":
             read_cohort("example").require_whole()
+        elif language == "csv" and page.name == "lesions.md":
+            assert len(read_rows(Path("example"))) == text.count("\n") - 1
         elif language == "toml":
             assert shearsim.load_recipe("example") != shearsim.load_recipe("paper")
         elif language == "csv":

@@ -143,6 +143,7 @@ def compare(
     *,
     split: str = "test",
     snr_db: Sequence[float | str] | None = None,
+    stretch: bool = False,
     progress: bool = True,
 ) -> Comparison | Speeds | Outlines:
     """Score runs, the classical methods, and the shipped model if it has the store's grid.
@@ -156,7 +157,9 @@ def compare(
         for outliner, given in ((Outliner.open(r or "hminet"), r) for r in (*runs, "mrf")):
             own = outliner.runs and not outliner.runs[0].shipped
             outliners[_name(Path(str(given)), outliners) if own else outliner.name] = outliner
-        return score_outlines(outliners, store, split, False, progress)
+        return score_outlines(
+            outliners, store, split, ablate=False, stretch=stretch, shown=progress
+        )
     (whole,) = open_complete(store)
     if whole.recipe.echoes:
         return score_speeds(_opened(runs), whole, split, snr_db or None, progress)

@@ -148,6 +148,7 @@ def evaluate(
     *,
     split: str = "test",
     snr_db: float | str | None = None,
+    stretch: bool = False,
     device: str = "auto",
     progress: bool = True,
 ) -> Evaluation | Speeds | Outlines:
@@ -155,10 +156,13 @@ def evaluate(
 
     The noise is the store's own draw, at any level. A store of echoes gives wave speeds' scores.
     A store or a table of lesions gives outlines' scores, and takes "hminet" or "mrf" too.
+    `stretch` lets a table's images have unlike proportions.
     """
     if shows_lesions(store, snr_db):
         outliner = Outliner.open(run or "hminet", device)
-        return score_outlines({outliner.name: outliner}, store, split, True, progress)
+        return score_outlines(
+            {outliner.name: outliner}, store, split, ablate=True, stretch=stretch, shown=progress
+        )
     method = Method.open(run, device)
     (opened,) = open_complete(store)
     if opened.recipe.echoes:

@@ -23,9 +23,14 @@ def folds_of(store: Store, count: int) -> np.ndarray:
         units, kind = np.arange(store.count), "samples"
     else:
         units, kind = split.bins_of(store.columns), f"bins of {split.by}"
+    if (found := len(np.unique(units))) < count:
+        raise InputError(f"folds: {store.folder.url} has only {found} {kind}, and not {count}")
+    return dealt(units, count)
+
+
+def dealt(units: np.ndarray, count: int) -> np.ndarray:
+    """The fold of each. It depends on the set of units alone."""
     found, numbers = np.unique(units, return_inverse=True)
-    if len(found) < count:
-        raise InputError(f"folds: {store.folder.url} has only {len(found)} {kind}, and not {count}")
     return 1 + stream(0, "folds").permutation(len(found))[numbers] % count
 
 

@@ -44,17 +44,20 @@ class Lesions(WaveDataset):
         return "tracked"
 
     def _lay_out(self) -> None:
-        """Every image is resized, so stores may differ."""
+        """Every image is resized, so stores may differ. An imported sample may lack its input."""
+        for store, samples in zip(self.stores, self.samples, strict=True):
+            for index in samples.tolist() if store.imported else ():
+                if not stored_pair(store, index).given.keys() & self.stage.modalities:
+                    raise InputError(
+                        f"sample {index} of {store.folder.url} has no {self.stage.input}"
+                    )
 
     def _division(self) -> tuple[int, tuple[int, ...]]:
         return 1, self.stores[0].fields["hmi"]
 
     def _read(self, number: int, index: int, epoch: int) -> tuple[Any, ...]:
         store = self._store(number)
-        pair = stored_pair(store, index)
-        if not set(pair.given) & set(self.stage.modalities):
-            raise InputError(f"sample {index} of {store.folder.url} has no {self.stage.input}")
-        return pair, read_field(store, "mask", index)
+        return stored_pair(store, index), read_field(store, "mask", index)
 
     def _item(
         self, phantom: tuple[Any, ...], part: int, random: np.random.Generator

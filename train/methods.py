@@ -34,7 +34,9 @@ class Method:
                 return cls(name)
             known = [*os.listdir(SHIPPED), *(name.replace("_", "-") for name in CLASSICAL)]
             if name not in known and not Path(method).exists():
-                hint = "it needs a store of lesions" if name == "mrf" else suggestion(name, known)
+                hint = suggestion(name, known)
+                if name == "mrf":
+                    raise InputError("mrf outlines lesions, in a harmonic or a strain store")
                 raise RunError(f"{method} does not exist, and is no built-in method; {hint}")
         run = Run.open(method)
         run.grid  # noqa: B018  It refuses a model that takes no waves.

@@ -1,6 +1,6 @@
 """Scoring outlines against reference masks, with paired tests between the methods."""
 
-import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,13 +12,13 @@ from shearsim.datasets.card import markdown_table
 from shearsim.datasets.cases import Case
 from shearsim.datasets.lesion_images import FAINT_DB
 from shearsim.datasets.progress import progress_bar
-from shearsim.datasets.scans import code_of
 from shearsim.datasets.store import Location
 from shearsim.files import csv_text
 from shearsim.imaging.metrics import outline_scores
-from shearsim.imaging.pairs import MODALITIES
-from shearsim.train.bins import in_training_bins
-from shearsim.train.lesion_sources import Source
+from shearsim.imaging.pairs import MODALITIES, Pair
+from shearsim.meshes.phantom import Phantom
+from shearsim.train.folds import folded
+from shearsim.train.lesion_sources import Judge, Source
 from shearsim.train.outliners import Outliner
 from shearsim.train.scores import Table
 
@@ -30,6 +30,11 @@ HEADINGS = {
     "surface_distance_mm": "surface distance, mm",
 }
 _IMAGES = {"b_mode": "B-mode", "hmi": "HMI", "strain": "strain"}
+_KINDS: dict[tuple[str, str], Callable[[Phantom], bool]] = {
+    ("faint", "visible"): lambda p: abs(p.inclusion_echo_db - p.background_echo_db) <= FAINT_DB,
+    ("stiffer", "softer"): lambda p: p.inclusion_kpa > p.background_kpa,
+    ("round", "irregular"): lambda p: p.is_circle,
+}
 _CAVEAT = (
     "These lesions are simulated, so no score is a clinical one. Published Dice: HMINet 0.91 on "
     "phantoms and 0.80 on patients; the MRF 0.70 on cancers, and 0.49 from B-mode alone."
@@ -47,11 +52,10 @@ class Trial(NamedTuple):
     def images(self) -> str:
         return " + ".join(_IMAGES[name] for name in self.modalities)
 
-    def mask(self, case: Case, judges: dict[int, Outliner]) -> np.ndarray | None:
-        """None if the lesion has none of those images."""
+    def pair(self, case: Case) -> Pair | None:
+        """None unless the lesion has all those images."""
         pair = case.pair.without(*set(MODALITIES) - set(self.modalities))
-        judge = judges.get(int(case.labels.get("sample", -1)), self.outliner)
-        return judge.mask(pair) if pair.given else None
+        return pair if len(pair.given) == len(self.modalities) else None
 
 
 @dataclass(frozen=True)
@@ -62,9 +66,10 @@ class Outlines:
     split: str
     trials: list[Trial]
     labels: list[dict[str, Any]]
-    """Of each lesion."""
+    """Of each lesion, as is the next."""
+    patients: np.ndarray
     values: list[dict[str, np.ndarray]]
-    """For each trial: (lesion,) of each score, of the area that it found, and of its seconds."""
+    """For each trial: (lesion,) of each score, the area found, and whether it was trained on."""
 
     @property
     def title(self) -> str:
@@ -72,22 +77,16 @@ class Outlines:
 
     def groups(self) -> dict[str, np.ndarray]:
         """(lesion,) for each. Only simulated lesions have known tissue."""
-        groups, store = {"all": np.isfinite(self.values[0]["dice"])}, self.source.store
-        if store and not store.imported:
-            tissues = [store.scene(index).phantom for index in self.source.samples]
-            decibels = np.array([one.inclusion_echo_db - one.background_echo_db for one in tissues])
-            for names, among in (
-                (("faint", "plain to see"), np.abs(decibels) <= FAINT_DB),
-                (
-                    ("stiffer", "softer"),
-                    [one.inclusion_kpa > one.background_kpa for one in tissues],
-                ),
-                (("round", "irregular"), [one.is_circle for one in tissues]),
-            ):
-                sides = groups["all"] & among & [one.diameter_mm > 0 for one in tissues]
-                rest = groups["all"] & ~np.array(among) & [one.diameter_mm > 0 for one in tissues]
-                if sides.any() and (rest.any() or names[0] == "faint"):
-                    groups |= {n: x for n, x in zip(names, (sides, rest), strict=True) if x.any()}
+        every = np.isfinite([values["dice"] for values in self.values]).any(axis=0)
+        groups, store = {"all": every}, self.source.store
+        if not store or store.imported:
+            return groups
+        phantoms = [store.scene(index).phantom for index in self.source.samples]
+        known = every & [one.diameter_mm > 0 for one in phantoms]
+        for names, holds in _KINDS.items():
+            first = known & list(map(holds, phantoms))
+            sides = {n: x for n, x in zip(names, (first, known & ~first), strict=True) if x.any()}
+            groups |= sides if len(sides) > 1 or "faint" in sides else {}
         return groups
 
     def scores(self, trial: int, among: np.ndarray) -> dict[str, Any]:
@@ -97,7 +96,7 @@ class Outlines:
         scores: dict[str, Any] = {k: float(v.mean()) if len(v) else None for k, v in finite.items()}
         gains = self.values[0]["dice"] - self.values[trial]["dice"]
         scored = among & np.isfinite(gains)
-        _, units = np.unique(self._units()[scored], return_inverse=True)
+        _, units = np.unique(self.patients[scored], return_inverse=True)
         gains = np.bincount(units, gains[scored]) / np.bincount(units) if len(units) else gains[:0]
         tested = len(gains) > 1 and np.ptp(gains) > 1e-9
         return scores | {
@@ -106,12 +105,6 @@ class Outlines:
             "wilcoxon_p": float(stats.wilcoxon(gains).pvalue) if tested else None,
             "t_test_p": float(stats.ttest_1samp(gains, 0).pvalue) if tested else None,
         }
-
-    def _units(self) -> np.ndarray:
-        if (store := self.source.store) and store.imported:
-            return store.columns["group"][self.source.samples]
-        names = [one.get("group") for one in self.labels]
-        return np.array([code_of(name.encode()) if name else n for n, name in enumerate(names)])
 
     def table(self) -> Table:
         def text(value: float | None, form: str = ".3f") -> str:
@@ -124,28 +117,13 @@ class Outlines:
                 dice, *rest = (text(found[key]) for key in HEADINGS)
                 dice += f" ± {text(found['dice_std'])}" * (found["dice_std"] is not None)
                 first = [f"{group} ({found['lesions']})", trial.name, trial.images]
-                lines.append([*first, dice, *rest, text(found["wilcoxon_p"], ".1g")])
+                lines.append([*first, dice, *rest, text(found["wilcoxon_p"], ".2g")])
         return lines
 
-    def seen(self, trial: Trial) -> int:
-        """How many lesions lie in the bins, or are of the patients, that it was trained on."""
-        store, samples, judges = (
-            self.source.store,
-            self.source.samples,
-            self.source.judges(trial.outliner),
-        )
-
-        def of(outliner: Outliner) -> np.ndarray:
-            records = [record["bins"] for run in outliner.runs for record in run.lineage]
-            if store:
-                return in_training_bins(records, store)
-            return np.isin(self._units(), [g for one in records for g in one.get("groups", [])])
-
-        if judges:
-            folds = {judge.runs[0].folder: judge for judge in judges.values()}
-            seen = {folder: of(judge) for folder, judge in folds.items()}
-            return sum(bool(seen[judges[index].runs[0].folder][index]) for index in samples)
-        return int(of(trial.outliner)[samples if store else slice(None)].sum())
+    def seen(self, name: str) -> int:
+        """How many lesions lie in the bins, or are of the patients, that a run was trained on."""
+        pairs = zip(self.trials, self.values, strict=True)
+        return int(np.any([v["trained_on"] == 1 for t, v in pairs if t.name == name], axis=0).sum())
 
     def notes(self) -> list[str]:
         notes = [
@@ -156,7 +134,7 @@ class Outlines:
         for trial in {trial.name: trial for trial in self.trials if trial.outliner.runs}.values():
             held = "bins" if store and not store.imported else "groups"
             notes.append(
-                f"{trial.name}: {self.seen(trial)} of {count} lie in {held} it was trained on."
+                f"{trial.name}: {self.seen(trial.name)} of {count} lie in {held} it was trained on."
             )
             notes += [f"{trial.name}: {n}" for run in trial.outliner.runs for n in run.unfinished()]
         for trial, values in zip(self.trials, self.values, strict=True):
@@ -173,7 +151,11 @@ class Outlines:
     def summary(self) -> dict[str, Any]:
         """For JSON."""
         methods = [
-            {"method": trial.name, "images": list(trial.modalities), "trained_on": self.seen(trial)}
+            {
+                "method": trial.name,
+                "images": list(trial.modalities),
+            }
+            | {"trained_on": self.seen(trial.name)}
             | {
                 "groups": {
                     name: self.scores(number, among) for name, among in self.groups().items()
@@ -203,22 +185,17 @@ class Outlines:
 
 
 def score_outlines(
-    outliners: dict[str, Outliner], location: Location, split: str, ablate: bool, shown: bool
+    outliners: dict[str, Outliner],
+    location: Location,
+    split: str,
+    *,
+    ablate: bool,
+    stretch: bool = False,
+    shown: bool = False,
 ) -> Outlines:
-    """With `ablate`, the first method is also given each of its images alone.
-
-    A cross-validation is scored on all of its own store.
-    """
-    source = Source.open(location, None, stretch=True)
-    crossed = [bool(source.judges(outliner)) for outliner in outliners.values()]
-    if any(crossed):
-        split = "cross-validated"
-    elif source.store or any(row.split is not None for row in source.rows):
-        source = Source.open(location, split, stretch=True)
-    else:
-        split = "listed"
-    held = source.store.fields if source.store else {n for r in source.rows for n in r.files.paths}
-    trials = []
+    """With `ablate`, the first method is also given each of its images alone."""
+    source, split = _held_out(Source.open(location, stretch), outliners, split)
+    held, trials = source.modalities(), []
     for name, outliner in outliners.items():
         if not (usable := tuple(one for one in outliner.modalities if one in held)):
             raise InputError(
@@ -229,25 +206,43 @@ def score_outlines(
     if ablate and len(usable) > 1 and all(run.settings.hminet.dropout for run in first.runs):
         trials[1:1] = [Trial(name, first, (one,)) for one in usable]
     judges = [source.judges(trial.outliner) for trial in trials]
-    labels, rows = [], []
+    labels, patients, rows = [], [], []
     with progress_bar(source.size, shown, "lesions") as advance:
         for case in source.cases():
-            if case.reference is None:
-                raise InputError(f"row {case.labels['row']} has no mask to score against")
-            rows.append([_scored(case, *pair) for pair in zip(trials, judges, strict=True)])
+            pairs = zip(trials, judges, strict=True)
+            rows.append([_scored(case, trial, judge(case)) for trial, judge in pairs])
             labels.append(case.labels)
+            patients.append(case.group)
             advance(1)
-    keys = *HEADINGS, "area_px", "seconds"
+    keys = *HEADINGS, "area_px", "trained_on"
     values = [
         {key: np.array([row.get(key, np.nan) for row in own]) for key in keys}
         for own in zip(*rows, strict=True)
     ]
-    return Outlines(source, split, trials, labels, values)
+    return Outlines(source, split, trials, labels, np.array(patients), values)
 
 
-def _scored(case: Case, trial: Trial, judges: dict[int, Outliner]) -> dict[str, float]:
-    started = time.perf_counter()
-    if (mask := trial.mask(case, judges)) is None or case.reference is None:
+def _held_out(source: Source, outliners: dict[str, Outliner], split: str) -> tuple[Source, str]:
+    """On its own store, a cross-validation is scored whole, and one fold on its own splits."""
+    own = {name: one.runs for name, one in outliners.items() if source.trained(one)}
+    stages = [(len(runs) > 1, runs[0].settings.hminet) for runs in own.values()]
+    if len({"all" if whole else (stage.fold, stage.folds) for whole, stage in stages}) > 1:
+        raise InputError(f"{' and '.join(own)} hold out different lesions of {source.name}")
+    for runs in own.values():
+        if len(runs) > 1:
+            return source, "cross-validated"
+        if source.store and (stage := runs[0].settings.hminet).fold and stage.folds:
+            return source._replace(store=folded([source.store], stage.fold, stage.folds)).only(
+                split
+            ), split
+    return (source.only(split), split) if source.has_splits else (source, "listed")
+
+
+def _scored(case: Case, trial: Trial, judge: Judge) -> dict[str, float]:
+    if case.reference is None:
+        raise InputError(f"row {case.labels['row']} has no mask to score against")
+    if (pair := trial.pair(case)) is None:
         return {}
-    found = {"seconds": time.perf_counter() - started, "area_px": float(mask.sum())}
+    mask = judge.outliner.mask(pair)
+    found = {"area_px": float(mask.sum()), "trained_on": judge.seen}
     return outline_scores(mask, case.reference, case.pixel_mm) | found

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from shearsim.base import InputError, RunError, suggestion
-from shearsim.datasets.store import Store
 from shearsim.imaging.mrf import segment_pair
 from shearsim.imaging.pairs import MODALITIES, Pair
-from shearsim.train.folds import fold_folder, folds_of
+from shearsim.train.folds import fold_folder
 
 if TYPE_CHECKING:
     from shearsim.train.run import Run
@@ -55,14 +54,6 @@ class Outliner:
     def modalities(self) -> tuple[str, ...]:
         return self.models[0].modalities if self.models else MODALITIES
 
-    def folds_in(self, store: Store) -> np.ndarray | None:
-        """Each sample's fold, if this store is the one that was cross-validated on."""
-        if len(self.runs) < 2:
-            return None
-        known = self.runs[0].stores[0]
-        same = store.attrs["shearsim_id"], store.attrs["phantoms"]["checksum"]
-        return folds_of(store, len(self.runs)) if (known["id"], known["phantoms"]) == same else None
-
     def holding_out(self, fold: int) -> "Outliner":
         return Outliner(self.name, self.runs[fold - 1 : fold], self.models[fold - 1 : fold])
 
@@ -74,3 +65,10 @@ class Outliner:
         if not np.isfinite(probability).all():
             raise RunError(f"the run in {self.runs[0].folder} gives NaN or infinity")
         return probability > 0.5
+
+    def saliency(self, pair: Pair, reference: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """As `Segmenter.saliency`. Several folds give their mean."""
+        if reference is None:
+            raise InputError("saliency: it needs a reference mask")
+        images, counts = zip(*(one.saliency(pair, reference) for one in self.models), strict=True)
+        return np.mean(images, axis=0), np.mean(counts, axis=0)

@@ -64,6 +64,8 @@ def fit(
         settings = settings.replace(**{stage: {"epochs": epochs} for stage in settings.stages})
     machine = Machine(device=device, processes=processes, precision=precision, workers=workers)
     opened, lesions = open_complete(stores), settings.hminet
+    if not lesions.folds and fold_folder(Path(run), 1).exists():
+        raise RunError(f"{run} holds a cross-validation; give the same --folds to resume it")
     if not lesions.folds or lesions.fold:
         _fit_run(opened, Path(run), settings, parent, machine, progress)
         return
@@ -121,7 +123,8 @@ def _fit_stages(run: Run, parent: Run | None, stores: list[Store], shown: bool, 
             kind = tasks.RegionalTask if run.wave_grid else tasks.LesionTask
             fit_task(kind(model, stores, team), run, team, shown)
     if shown:
-        print(f"{run.folder} is trained; shearsim evaluate scores it", file=sys.stderr)
+        scored = run.folder.parent if run.settings.hminet.fold else "it"
+        print(f"{run.folder} is trained; shearsim evaluate scores {scored}", file=sys.stderr)
 
 
 def _fit_compact(task: tasks.CompactTask, run: Run, shown: bool) -> None:
@@ -154,7 +157,7 @@ def _fine_tuning(parent: Settings) -> dict[str, Any]:
 def _inheritance(parent: Run, run: Run) -> dict[str, Any]:
     if parent.folder.resolve() == run.folder.resolve():
         raise InputError(f"{run.folder} is the run to start from; fine-tune into a new folder")
-    with named("the store cannot fine-tune this run: "):
+    with named(f"{parent.folder} cannot be fine-tuned here: "):
         if parent.wave_grid and run.wave_grid:
             parent.grid.require(run.grid, str(parent.folder))
         if parent.settings.model == run.settings.model == "st3dcnn":
@@ -162,7 +165,7 @@ def _inheritance(parent: Run, run: Run) -> dict[str, Any]:
         if (name := parent.settings.model) == run.settings.model in ("st3dcnn", "hminet"):
             was, now = (getattr(one.settings, name).input for one in (parent, run))
             if was != now:
-                raise InputError(f"it reads {was}")
+                raise InputError(f"it reads {was}, and not {now}")
     old, new = (
         (settings.model, *(f"width {stage.width}" for stage in settings.stages.values()))
         for settings in (parent.settings, run.settings)

@@ -80,7 +80,7 @@ def import_scans(
             raise InputError(f"{source} lists lesions' images, whose one option is --stretch")
         import_images(Path(source), store, stretch, progress)
         return None
-    if stretch:
+    if stretch and Path(source).exists():
         raise InputError("stretch: it is for a table of lesions' images, which has a b_mode column")
     # The shipped model's recipe is known without PyTorch.
     like = load_recipe("paper")

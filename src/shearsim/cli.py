@@ -284,10 +284,13 @@ def train(
     from shearsim.train import fit
 
     flags: dict[str, Any] = {"model": model and model.lower(), "snr_db": snr, "seed": seed}
-    own = {"input": level and level.lower().replace("-", "_"), "folds": folds}
+    own = {
+        "input": level and level.lower().replace("-", "_").replace("bmode", "b_mode"),
+        "folds": folds,
+    }
     if own := {key: value for key, value in own.items() if value is not None}:
         lesions = "folds" in own or own["input"] in ("both", "b_mode", "hmi")
-        flags["hminet" if lesions or flags["model"] == "hminet" else "st3dcnn"] = own
+        flags["hminet" if lesions or "hminet" in (flags["model"], start) else "st3dcnn"] = own
     fit(
         [store, *(mix or ())],
         run,
@@ -313,6 +316,7 @@ def evaluate(
         Path | None,
         Option("--output", "-o", metavar="FOLDER", help="By default, under RUN/evaluations."),
     ] = None,
+    stretch: Stretch = False,
     device: Device = "auto",
 ) -> None:
     """Score a run or a built-in method: maps beside time of flight, or lesions' outlines.
@@ -322,7 +326,7 @@ def evaluate(
     from shearsim.report import write_results
     from shearsim.train import evaluate
 
-    evaluation = evaluate(run, store, split=split, snr_db=snr, device=device)
+    evaluation = evaluate(run, store, split=split, snr_db=snr, stretch=stretch, device=device)
     print(json.dumps(evaluation.summary(), indent=1) if as_json else evaluation, flush=True)
     print(f"wrote {write_results(evaluation, output)} and scores.csv", file=sys.stderr)
 
@@ -341,6 +345,7 @@ def compare(
     output: Annotated[
         Path, Option("--output", "-o", metavar="FOLDER", help="Where the two files go.")
     ] = Path("."),
+    stretch: Stretch = False,
 ) -> None:
     """Build the results table: scores with intervals, paired differences, and costs.
 
@@ -349,7 +354,7 @@ def compare(
     from shearsim.report import write_comparison
     from shearsim.train import compare
 
-    comparison = compare(store, methods or (), split=split, snr_db=snr)
+    comparison = compare(store, methods or (), split=split, snr_db=snr, stretch=stretch)
     print(comparison, flush=True)
     print(f"wrote {write_comparison(comparison, output)} and comparison.csv", file=sys.stderr)
 

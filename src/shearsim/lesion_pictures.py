@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from shearsim.train.outline_scores import Outlines
 
 _MOST_FREQUENCIES, _ACROSS = 10, 6
-_MOST_SALIENT = 40
+_MOST_SALIENT = 12
 
 
 def lesion_figure(data: xr.Dataset) -> Figure:
@@ -60,11 +60,13 @@ def outline_figures(outlines: "Outlines") -> dict[str, str]:
     for at, case in enumerate(itertools.islice(source.cases(), max({*shown, *salient}) + 1)):
         if at not in shown and at not in salient:
             continue
-        judge, image = judges.get(int(case.labels.get("sample", -1)), first.outliner), None
-        if judge.models and case.reference is not None:
-            image, own = judge.models[0].saliency(case.pair, case.reference)
+        judge, pair, image = judges(case).outliner, first.pair(case), None
+        assert pair
+        if judge.models:
+            image, own = judge.saliency(pair, case.reference)
             counts += [own] * (at in salient)
-        if at in shown and (mask := first.mask(case, judges)) is not None:
+        if at in shown:
+            mask = judge.mask(pair)
             which = " ".join(map(str, next(iter(case.labels.items()))))
             caption = f"{shown[at]}: {which}, Dice {dice[at]:.3f}. The reference is white."
             cases[caption] = base64.b64encode(as_png(overlay(case, mask, image))).decode()
@@ -72,6 +74,7 @@ def outline_figures(outlines: "Outlines") -> dict[str, str]:
         simulated = source.store and not source.store.imported and source.store.coordinates
         names = simulated["frequency"] if simulated else 1 + np.arange(len(counts[0]))
         caption = f"Salient pixels in each harmonic image, over the first {len(counts)} lesions"
+        caption += ", as import resampled them to ten" * bool(source.store and not simulated)
         cases[caption] = png(_importance_figure(np.array(counts), names, bool(simulated)))
     return figures | cases
 

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
+from shearsim.datasets.store import digest
 from shearsim.files import write_atomically
 from shearsim.lesion_pictures import outline_figures
 from shearsim.pages import page, png
@@ -58,7 +59,8 @@ def _usual_folder(evaluation: Scored) -> Path:
     levels = []
     if isinstance(evaluation, Outlines):
         store, (name, outliner, _) = evaluation.source.store, evaluation.trials[0]
-        run = next(iter(outliner.runs), None)
+        run, table = next(iter(outliner.runs), None), Path(evaluation.source.name).resolve()
+        parts = [table.stem, digest(str(table))[:6]]
         folder = run and (run.folder.parent if len(outliner.runs) > 1 else run.folder)
     else:
         method = evaluation.rows[0].method if isinstance(evaluation, Speeds) else evaluation.method
@@ -66,7 +68,8 @@ def _usual_folder(evaluation: Scored) -> Path:
         folder = run and run.folder
     if isinstance(evaluation, Evaluation):
         levels = [level if isinstance(level := evaluation.snr_db, str) else f"{level:g}dB"]
-    parts = [Path(store.folder.root).stem, store.attrs["shearsim_id"][:6]] if store else ["table"]
+    if store:
+        parts = [Path(store.folder.root).stem, store.attrs["shearsim_id"][:6]]
     own = folder / "evaluations" if folder and run and not run.shipped else None
     return (own or Path("evaluations", name)) / "-".join([*parts, evaluation.split, *levels])
 

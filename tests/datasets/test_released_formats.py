@@ -36,7 +36,7 @@ def test_a_store_with_regions_and_velocity_reads_and_its_labels_are_drawn_the_sa
     assert verify(path).sound
 
 
-@pytest.mark.parametrize("kind", ["echoes", "liver"])
+@pytest.mark.parametrize("kind", ["echoes", "liver", "harmonic", "strain", "images"])
 def test_a_store_of_another_kind_reads_and_verifies(kind):
     path = STORE.with_name(f"format-1-{kind}.zarr")
     xr.testing.assert_equal(shearsim.open_store(path), xr.open_zarr(path, mask_and_scale=False))

@@ -43,7 +43,7 @@ def test_all_the_lines_and_frequencies_share_one_factorisation(monkeypatch):
     monkeypatch.setattr(march, "factorise", None)
     monkeypatch.setattr(frames, "triangulate", None)
     x, z = recipe.push.positions_mm, np.full(recipe.push.count, recipe.tracking.axial_mm[16])
-    riding = np.array([own[0, 1] for own in solved.riding(x, z, 0.1)])
+    riding = np.array([own[0, 1] for own in solved.riding(x, z, np.eye(len(x), dtype=bool))])
     np.testing.assert_allclose(riding[4:8].T, solved.on_axis(x[4:8])[:, 16], rtol=0.03)
 
 

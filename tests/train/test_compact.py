@@ -284,7 +284,7 @@ def test_fine_tuning_starts_from_the_runs_weights_and_remembers_its_data(
     torch.testing.assert_close(old, new)
     assert len(Run.open(tmp_path / "run").lineage) == 2
     for store, run, changes, message in (
-        (paper, "other", {}, "cannot fine-tune this run: .* pushes is 4, not 3"),
+        (paper, "other", {}, "cannot be fine-tuned here: .* pushes is 4, not 3"),
         (
             undisturbed,
             "other",

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import shearsim
+from shearsim.imaging.pairs import paired
 from shearsim.train import fit, load_model, predict
 
 DATA = Path(__file__).parents[1] / "data"
@@ -55,3 +56,14 @@ def test_format_2_gives_the_speeds_that_it_gave(level):
     movie = np.fromfunction(lambda t, z, x: np.sin(z + x * t / 3) + np.cos(t * t / 5 - x), shape)
     np.testing.assert_allclose(model.speeds(movie), expected, rtol=1e-4)
     assert np.ptp(expected) > 0.02
+
+
+def test_format_2_gives_the_outline_that_it_gave():
+    images = np.fromfunction(
+        lambda f, z, x: np.sin(z / 3 + f) * np.cos(x / 4) + z * x / 300, (4, 24, 20)
+    )
+    found = load_model(run := DATA / "format-2-hminet").probability(
+        paired(b_mode=images[0], hmi=images[1:])
+    )
+    np.testing.assert_allclose(found, np.load(run / "probability.npy"), atol=2e-3)
+    assert found.std() > 0.02
