@@ -116,8 +116,9 @@ class Harmonic(Section):
             )
 
     def records(self, recipe: "Recipe") -> list[tuple[Box, int]]:
-        """B-mode, and then about as much again as the narrow beams of all the lines take."""
-        return [(recipe.window, 1), (recipe.window, 2 * len(self.frequencies_hz) + 1)]
+        """B-mode, and then the lines. Six of their narrow beams take as long as a whole record."""
+        lines = [(recipe.window, 2 * len(self.frequencies_hz) + 1)] * math.ceil(recipe.push.count / 6)
+        return [(recipe.window, 1), *lines]
 
 
 class Strain(Section):
@@ -149,4 +150,5 @@ class Strain(Section):
             raise InputError("strain.slope_mm: it is more than half the window's depth")
 
     def records(self, recipe: "Recipe") -> list[tuple[Box, int]]:
-        return [(recipe.window, 1)] * 2
+        """Two frames. Moving the scatterers and beamforming take as long as three more."""
+        return [(recipe.window, 1)] * 5

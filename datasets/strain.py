@@ -73,10 +73,8 @@ def check(sample: Sample, fields: dict[str, np.ndarray], axes: dict[str, np.ndar
     if not abs(gain - 1) < 0.25:
         return Finding(f"tracking recovers {gain:.2f} of its strain")
     # Clutter alone leaves about a fifth of a percent.
-    error, most = (
-        np.std(fields["strain"] - fields["true_strain"]),
-        0.3 + sample.row["compression_percent"] / 5,
-    )
+    most = 0.3 + sample.row["compression_percent"] / 5
+    error = np.std(fields["strain"] - fields["true_strain"])
     return Finding(f"its tracked strain is off by {error:.2f} %" if error > most else None)
 
 

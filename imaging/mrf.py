@@ -49,7 +49,7 @@ def segment(
 
 def segment_pair(pair: Pair) -> Segmentation:
     scale = min(_CELLS / np.sqrt(np.prod(pair.shape)), 1)
-    cells = tuple(max(round(scale * size), 4) for size in pair.shape)
+    cells = tuple(min(max(round(scale * size), 4), 4 * _CELLS) for size in pair.shape)
     y = np.stack([_logarithm(name, resized(one, cells)) for name, one in pair.given.items()], -1)
     spread = y.std(axis=(0, 1)) + 1e-30
     least = _LEAST_IN_MOTION if pair.without("b_mode").given else _LEAST_IN_B_MODE
@@ -86,10 +86,8 @@ def _fit(y: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray]:
         # Equations 3 to 5.
         psi = np.tensordot(weights, precisions, 1)
         residual = psi @ y[..., None] - np.tensordot(weights, precisions @ means[..., None], 1)
-        before, bias = (
-            (labels.copy(), bias),
-            np.linalg.solve(smoothed(psi), smoothed(residual))[..., 0],
-        )
+        before = labels.copy(), bias
+        bias = np.linalg.solve(smoothed(psi), smoothed(residual))[..., 0]
         off = y - bias - means[:, None, None]
         energy = np.sum(off @ precisions[:, None] * off, -1).T - np.linalg.slogdet(precisions)[1]
         evidence = (energy[..., 0] - energy[..., 1]).T / 2

@@ -1,6 +1,6 @@
 """Harmonic motion and static strain beside their closed forms, and the MRF's bias field.
 
-Run it to make their tables in docs/validation.md again, in about ten minutes.
+Run it to make their tables in docs/validation.md again, in about five minutes.
 """
 
 import numpy as np
