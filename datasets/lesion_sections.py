@@ -117,7 +117,9 @@ class Harmonic(Section):
 
     def records(self, recipe: "Recipe") -> list[tuple[Box, int]]:
         """B-mode, and then the lines. Six of their narrow beams take as long as a whole record."""
-        lines = [(recipe.window, 2 * len(self.frequencies_hz) + 1)] * math.ceil(recipe.push.count / 6)
+        lines = [(recipe.window, 2 * len(self.frequencies_hz) + 1)] * math.ceil(
+            recipe.push.count / 6
+        )
         return [(recipe.window, 1), *lines]
 
 

@@ -76,7 +76,16 @@ def _fit(y: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray]:
     def smoothed(values: np.ndarray) -> np.ndarray:
         return (down @ values.T.mT @ across.T).mT.T
 
-    labels, bias = _strongest_spot(y, side), np.zeros_like(y)
+    # A steep field would itself stand out at the edges, so a parabola is taken off first.
+    z, x = np.indices(y.shape[:2]) / side
+    terms = np.stack([z**0, z, x, z * z, z * x, x * x], -1)
+
+    def trend(among: np.ndarray) -> np.ndarray:
+        return terms @ np.linalg.lstsq(terms[among], y[among])[0]
+
+    level = y - trend(np.ones(z.shape, bool))
+    labels = _strongest_spot(level / (level.std(axis=(0, 1)) + 1e-30), side)
+    bias = trend(~labels)
     odds = np.where(labels, np.inf, -np.inf)
     for _ in range(_ROUNDS):
         if labels.all() or not labels.any():

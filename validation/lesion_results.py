@@ -56,7 +56,7 @@ def hminet(folder: Path) -> None:
 
 
 def mrf(folder: Path) -> None:
-    store = held_out(folder, "strain", "strain", 120, 92)
+    store = held_out(folder, "strain", "strain", 120, 98)
     print(found := evaluate("mrf", store))
     header, *rows = found.table()
     write_table("simulated-lesions.md", "mrf", header, rows)

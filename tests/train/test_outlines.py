@@ -16,7 +16,8 @@ from shearsim.train import compare, evaluate, fit, load_model, predict
 from shearsim.train.folds import folded, folds_of
 from shearsim.train.lesions import Lesions
 from shearsim.train.networks.hminet import HMINet
-from shearsim.train.settings import LesionStage
+from shearsim.train.run import Run
+from shearsim.train.settings import LesionStage, load_settings
 from tests.helpers import contents, invoke
 
 QUIET = {"device": "cpu", "progress": False, "workers": 0}
@@ -39,6 +40,13 @@ def test_the_shipped_model_outlines_lesions_that_b_mode_does_not_show(scanned):
     assert min(*both, *hmi) > 0.93
     assert b_mode.max() < 0.5
     assert "faint (2)" in str(found)
+
+
+def test_the_shipped_model_is_what_its_recipes_and_settings_make():
+    run = Run.open("hminet")
+    assert load_settings(run.folder / "settings.toml") == run.settings
+    recipes = map(shearsim.load_recipe, ["harmonic", *sorted((run.folder / "recipes").iterdir())])
+    assert [shearsim.load_recipe(**s["recipe"], count=s["count"]) for s in run.stores] == [*recipes]
 
 
 def test_the_frequencies_may_come_in_any_order_and_number(shipped, lesions):
