@@ -113,9 +113,8 @@ class Run:
             )
         return self.wave_grid
 
-    def new_model(self) -> Trained:
+    def new_model(self, settings: Settings) -> Trained:
         """Before any training."""
-        settings = self.settings.replace(valid=self.valid)
         return new_model(settings, self.wave_grid) if self.wave_grid else Segmenter(settings)
 
     @property
@@ -187,7 +186,7 @@ class Run:
 
     def load(self) -> Any:
         """A `Mapper`, or for hminet a `Segmenter`."""
-        model, fed_by = self.new_model(), 0
+        model, fed_by = self.new_model(self.settings.replace(valid=self.valid)), 0
         for stage in self.settings.stages:
             network = model.get_submodule(stage)
             if self.load_weights(stage, network).fed_by != fed_by:

@@ -105,7 +105,7 @@ def _fit_stages(run: Run, parent: Run | None, stores: list[Store], shown: bool, 
                 held.enter_context(_claimed(run))
         if shown:
             print(f"training {run.settings.model} on {team}", file=sys.stderr, flush=True)
-        model = run.new_model()
+        model = run.new_model(run.settings)
         for stage in run.settings.stages if parent else ():
             parent.load_weights(stage, model.get_submodule(stage))  # type: ignore[union-attr]
         if isinstance(model, CompactModel):

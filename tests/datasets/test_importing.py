@@ -110,7 +110,7 @@ def test_the_written_recipe_simulates_the_same_acquisition(tmp_path):
         (HEADER + "0.npy,0.png,-5,20,a", "inclusion_kpa: -5 is not positive"),
         (HEADER + "0.npy,,,,a\n9.npy,,,,b", "9.npy: there is no such file .row 3"),
         (HEADER + "0.npy,,,,a\n1.npy,,,,", "patient: the cell is empty"),
-        (HEADER + "0.npy,,,,a\n0.npy,,,,b", "repeats another group's movie"),
+        (HEADER + "0.npy,,,,a\n0.npy,,,,b", "repeats another group's data"),
         (HEADER + "0.npy,black.png,50,20,a", "corners are bright"),
         (HEADER + "0.npy,grey.png,50,20,a", "more than two levels"),
         (HEADER + "0.npy,turned.npy,50,20,a", r"must be \(axial, lateral\)"),
